@@ -1,0 +1,1 @@
+"""Says why a training run failed, and makes the same job train."""

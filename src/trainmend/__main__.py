@@ -1,0 +1,5 @@
+"""`python -m trainmend`."""
+
+from trainmend.commands.main import main
+
+raise SystemExit(main())
