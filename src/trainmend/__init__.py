@@ -1,1 +1,26 @@
-"""Says why a training run failed, and makes the same job train."""
+"""Says why a training run failed, and makes the same job train.
+
+This module loads inside users' training processes, so every name is imported on first use.
+"""
+
+TYPE_CHECKING = False  # type checkers read it as true, and `typing` stays unloaded
+if TYPE_CHECKING:
+    from trainmend.api import explain
+    from trainmend.diagnosis.result import Alternative, Diagnosis, Evidence, Fix, Harmless, Location
+    from trainmend.errors import TrainmendError
+
+__all__ = ["Alternative", "Diagnosis", "Evidence", "Fix", "Harmless", "Location", "TrainmendError", "explain"]
+
+_HOMES = {"explain": "trainmend.api", "TrainmendError": "trainmend.errors"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'trainmend' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(_HOMES.get(name, "trainmend.diagnosis.result")), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,34 @@
+"""The Python interface. Users import its names from the package root."""
+
+import os
+from pathlib import Path
+
+from trainmend.diagnosis import diagnose
+from trainmend.diagnosis.result import Diagnosis
+from trainmend.language import Language, choose_language
+from trainmend.logs import Log, find_logs, read_facts
+
+
+def explain(text_or_path: str | os.PathLike[str], *, lang: Language | None = None) -> Diagnosis:
+    """Say why a training run failed, from its log: the text itself, a file, or a folder of files.
+
+    A string is a path if it names something that exists, or if it looks like nothing but a file's name, so
+    that a mistyped name is an error and not a log with nothing in it. `lang` defaults to the locale's.
+    Raises `TrainmendError` if the log is missing, empty or not text.
+
+    >>> explain("OSError: [Errno 28] No space left on device").cause
+    'disk.full'
+    """
+    if isinstance(text_or_path, str) and not _names_a_file(text_or_path):
+        logs = [Log.from_text(text_or_path)]
+    else:
+        logs = find_logs([Path(text_or_path)])
+    return diagnose(read_facts(logs), choose_language(lang))
+
+
+def _names_a_file(text: str) -> bool:
+    if len(text) > 4096 or "\n" in text:
+        return False
+    one_word = len(text.split()) == 1
+    # Unlike Path.exists, this does not raise on a line that is too long to be a file's name.
+    return os.path.lexists(text) or (one_word and any(mark in text for mark in "./\\"))

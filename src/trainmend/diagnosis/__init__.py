@@ -1,0 +1,65 @@
+"""Facts in, diagnosis out. Nothing here reads a log or knows a framework's wording.
+
+facts.job = Job(signal=9, framework="pytorch", command=("train.py",))  # optional
+diagnosis = diagnose(facts, "en")
+"""
+
+from trainmend.diagnosis.advice import applicable
+from trainmend.diagnosis.case import Case
+from trainmend.diagnosis.catalogue import CAUSES
+from trainmend.diagnosis.finding import Finding
+from trainmend.diagnosis.harmless import find_harmless
+from trainmend.diagnosis.result import Alternative, Diagnosis, Evidence, Harmless, Location
+from trainmend.diagnosis.rules import decide
+from trainmend.facts import Facts
+from trainmend.language import Language
+
+_MOST_EVIDENCE = 5
+_MOST_FIXES = 4
+
+
+def diagnose(facts: Facts, language: Language) -> Diagnosis:
+    case = Case(facts)
+    finding = decide(case)
+    cause = CAUSES[finding.cause]
+    failure = None if finding.stands_alone else case.failure
+    fixes = applicable([*finding.fixes, *(cause.fixes if finding.usual_fixes else ())], case, language)
+    checks = applicable([finding.check] if finding.check else cause.checks, case, language)
+    futile = [*finding.will_not_help, *(cause.will_not_help if finding.usual_fixes else ())]
+    raised = failure.raised if failure else None
+    frame = failure.users_frame if failure else None
+    return Diagnosis(
+        cause=cause.name,
+        confidence=finding.confidence,
+        framework=case.framework,
+        rank=failure.rank if failure else None,
+        summary=(finding.summary or cause.summary).in_language(language),
+        notes=tuple(note.in_language(language) for note in finding.notes or [cause.meaning]),
+        exception=f"{raised.name}: {raised.message}".removesuffix(": ") if raised else None,
+        location=Location(frame.path, frame.line, frame.function or None, frame.code or None)
+        if frame
+        else None,
+        evidence=_evidence(finding, case),
+        harmless=tuple(
+            Harmless(source.file, source.line, source.text, reason.in_language(language))
+            for source, reason in find_harmless(case, finding)
+        ),
+        fixes=tuple(fixes[:_MOST_FIXES]),
+        will_not_help=tuple(text.in_language(language) for text in futile),
+        alternatives=tuple(
+            Alternative(name, reason.in_language(language)) for name, reason in finding.alternatives.items()
+        ),
+        check=checks[0] if checks and finding.alternatives else None,
+        language=language,
+    )
+
+
+def _evidence(finding: Finding, case: Case) -> tuple[Evidence, ...]:
+    """The failure's own line first, then what the rule relied on, then the user's frame."""
+    sources = list(finding.evidence)
+    if (failure := case.failure) and not finding.stands_alone:
+        sources.insert(0, failure.source)
+        if frame := failure.users_frame:
+            sources.append(frame.source)
+    cited = (Evidence(source.file, source.line, source.text) for source in sources)
+    return tuple(dict.fromkeys(cited))[:_MOST_EVIDENCE]

@@ -1,0 +1,102 @@
+"""Causes between ranks."""
+
+from trainmend.diagnosis.catalogue.cause import Advice, Cause
+from trainmend.facts import Kind
+from trainmend.language import Text
+
+CAUSES = (
+    Cause(
+        "distributed.rank-mismatch",
+        Text("The ranks are not making the same collective calls.", "各个 rank 的集合通信调用不一致。"),
+        Text(
+            "One rank skipped a step, ran out of data, took another branch or built another model, and the "
+            "rest waited for it.",
+            "某个 rank 跳过了一步、提前读完了数据、走了不同的分支或构建了不同的模型，其余 rank 一直在等它。",
+        ),
+        fixes=(
+            Advice(
+                Text(
+                    "Give every rank the same model and number of steps, and make no collective call under "
+                    "a condition that differs between ranks.",
+                    "保证每个 rank 的模型和步数相同，不要在因 rank 而异的条件分支里调用集合通信。",
+                )
+            ),
+        ),
+        checks=(
+            Advice(
+                Text(
+                    "Compare the last lines of every rank's log. The rank that differs is the culprit; if "
+                    "none does, suspect the network.",
+                    "对比每个 rank 日志的最后几行：与众不同的那个就是问题所在；如果都一样，再怀疑网络。",
+                ),
+                {"pytorch": "export TORCH_DISTRIBUTED_DEBUG=DETAIL NCCL_DEBUG=INFO"},
+            ),
+        ),
+    ),
+    Cause(
+        "distributed.rendezvous",
+        Text("The ranks could not find each other at start-up.", "各个 rank 在启动时没能互相建立连接。"),
+        Text(
+            "The master's address or port is wrong, taken or blocked, or fewer ranks started than were "
+            "expected.",
+            "主节点的地址或端口有误、被占用或被拦截，或者实际启动的 rank 少于预期。",
+        ),
+        fixes=(
+            Advice(
+                Text(
+                    "Use a free port, or stop the earlier run that holds this one.",
+                    "换一个空闲端口，或结束仍占用该端口的旧任务。",
+                ),
+                {"pytorch": "torchrun --master_port=29517 ..."},
+                when=(Kind.PORT_IN_USE,),
+            ),
+            Advice(
+                Text(
+                    "Start the job with the framework's launcher, with the same address, port and world "
+                    "size on every node, and check that each node can reach that port.",
+                    "用框架的启动器启动任务，各节点使用相同的地址、端口和总进程数，"
+                    "并确认每个节点都能访问该端口。",
+                ),
+                when=(Kind.RENDEZVOUS_FAILED,),
+            ),
+        ),
+    ),
+    Cause(
+        "distributed.transport",
+        Text("The connection between ranks failed.", "rank 之间的通信链路出错。"),
+        Text(
+            "The communication library chose the wrong network interface, or the link itself is at fault.",
+            "通信库选错了网卡，或者链路本身有故障。",
+        ),
+        fixes=(
+            Advice(
+                Text(
+                    "Name the interface that joins the nodes, and have NCCL report what it does.",
+                    "指定连接各节点的网卡，并让 NCCL 输出详细信息。",
+                ),
+                "export NCCL_SOCKET_IFNAME=INTERFACE GLOO_SOCKET_IFNAME=INTERFACE NCCL_DEBUG=INFO",
+            ),
+        ),
+    ),
+    Cause(
+        "distributed.device-assignment",
+        Text(
+            "A process was given a GPU that is absent or already taken.",
+            "进程被分配到了不存在或已被其他 rank 使用的 GPU。",
+        ),
+        Text(
+            "There are more processes than cards, or the index is not the local rank. Visible cards are "
+            "always numbered from 0.",
+            "进程数多于显卡数，或者设备编号用的不是 local rank。可见的显卡总是从 0 开始编号。",
+        ),
+        fixes=(
+            Advice(
+                Text(
+                    "Start one process for each visible card, and select the card by the local rank.",
+                    "每张可见的卡启动一个进程，并用 local rank 选择显卡。",
+                ),
+                {"pytorch": 'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))'},
+            ),
+        ),
+    ),
+)

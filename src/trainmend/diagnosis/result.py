@@ -1,0 +1,76 @@
+"""The answer, in one language. These types and their fields are public: the JSON mirrors them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainmend.facts import Framework
+from trainmend.language import Language
+
+Confidence = Literal["certain", "likely", "possible"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A line of the log that shows the cause."""
+
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Location:
+    """The innermost line of the user's own code that was running."""
+
+    file: str
+    line: int
+    function: str | None
+    code: str | None
+
+
+@dataclass(frozen=True)
+class Harmless:
+    """A line that looks alarming and is not the cause."""
+
+    file: str
+    line: int
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Something to do. `code` is a command or a few lines of Python; CAPITALS in it are to be filled in."""
+
+    text: str
+    code: str | None
+    changes_results: bool
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """Another cause that the log does not rule out."""
+
+    cause: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Why a run failed. `fixes` and `alternatives` are ranked, best first."""
+
+    cause: str
+    confidence: Confidence
+    framework: Framework | None
+    rank: int | None
+    summary: str
+    notes: tuple[str, ...]
+    exception: str | None
+    location: Location | None
+    evidence: tuple[Evidence, ...]
+    harmless: tuple[Harmless, ...]
+    fixes: tuple[Fix, ...]
+    will_not_help: tuple[str, ...]
+    alternatives: tuple[Alternative, ...]
+    check: Fix | None  # what tells the cause from its alternatives
+    language: Language

@@ -1,0 +1,56 @@
+"""Advice for a step whose activations do not fit, on either kind of memory."""
+
+from trainmend.diagnosis.case import Case
+from trainmend.diagnosis.catalogue.cause import Advice
+from trainmend.diagnosis.catalogue.recomputation import NO_GRADIENTS_IN_EVALUATION, STOCK_RECOMPUTATION
+from trainmend.facts import Phase
+from trainmend.language import Text
+from trainmend.sizes import size_argument
+
+_OLDEST_PYTORCH = (2, 5)
+_OLDEST_PYTHON = (3, 10)
+
+_RUN = Text(
+    "Train inside a memory budget (PyTorch 2.5 or later). Activations are recomputed as needed: the script, "
+    "the batch and the results stay the same.",
+    "在限定的内存预算内训练（需要 PyTorch 2.5 及以上）。激活值会按需重算，脚本、batch 和结果都不变。",
+)
+_RUN_WITH_SIZE = Text(
+    "{run} For SIZE, give the memory that the job may take, such as 4GB.",
+    "{run}SIZE 填任务可以使用的内存大小，例如 4GB。",
+).fill(run=_RUN)
+_LOWER_THE_BUDGET = Text(
+    "The budget was more than the job could really get. Give --memory a lower value.",
+    "设定的预算超过了任务实际能拿到的内存，请调低 --memory。",
+)
+PHASES = {
+    Phase.PARAMETERS: Text("while creating or loading the model's parameters", "创建或加载模型参数时"),
+    Phase.CHECKPOINT: Text("while reading or writing a checkpoint", "读写 checkpoint 时"),
+    Phase.DATA: Text("while loading data", "加载数据时"),
+    Phase.UPLOAD: Text("while copying data to the device", "把数据拷贝到设备时"),
+    Phase.FORWARD: Text("in the forward pass", "前向计算时"),
+    Phase.BACKWARD: Text("in the backward pass", "反向传播时"),
+    Phase.OPTIMIZER: Text("in the optimizer's update", "优化器更新参数时"),
+    Phase.EVALUATION: Text("during evaluation", "评估时"),
+}
+
+
+def keep_fewer_activations(case: Case, available: int | None) -> list[Advice]:
+    """Fixes that keep the batch. `available` is the memory that the job can count on, if that is known."""
+    if case.phase is Phase.EVALUATION:
+        return [NO_GRADIENTS_IN_EVALUATION]
+    if case.is_on("budget"):
+        return [Advice(_LOWER_THE_BUDGET)]
+    if not _can_run(case):
+        return list(STOCK_RECOMPUTATION)
+    size = size_argument(available) if available else "SIZE"
+    command = f"trainmend run --memory {size} {case.command}"
+    return [Advice(_RUN if available else _RUN_WITH_SIZE, command, unless=("recompute",))]
+
+
+def _can_run(case: Case) -> bool:
+    return (
+        case.framework == "pytorch"
+        and (case.version("pytorch") or _OLDEST_PYTORCH) >= _OLDEST_PYTORCH
+        and (case.facts.job is not None or (case.version("python") or _OLDEST_PYTHON) >= _OLDEST_PYTHON)
+    )

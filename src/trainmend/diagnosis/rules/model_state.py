@@ -1,0 +1,107 @@
+"""Memory ran out where no activations are involved. If the log lists layers, finds the one to blame."""
+
+import math
+
+from trainmend.diagnosis.case import Case
+from trainmend.diagnosis.catalogue import CAUSES
+from trainmend.diagnosis.catalogue.cause import Advice
+from trainmend.diagnosis.finding import Finding
+from trainmend.diagnosis.rules.card import Card
+from trainmend.facts import Fact, Framework, Kind, Phase
+from trainmend.language import Text
+from trainmend.sizes import format_size
+
+_FLOAT32 = 4
+_UNITS = 1024
+_USUAL_INPUT = 224  # pixels, and the 7 x 7 map that the classic classifiers make of them
+_USUAL_SIDE = 7
+
+_BEFORE_ANY_BATCH = Text(
+    "No batch had been read, so the batch size plays no part.",
+    "此时还没有读入任何 batch，所以与 batch size 无关。",
+)
+_DENSE_LAYER = Text(
+    "The last feature map, {layer}, has {channels} x {height} x {width} = {features:,} features. A dense "
+    "layer on it takes {size} per {units:,} units, for each copy: weights, gradient and momentum.",
+    "最后一个特征图 {layer} 有 {channels} x {height} x {width} = {features:,} 个特征。"
+    "接在它后面的全连接层每 {units:,} 个单元就要占 {size}，而权重、梯度、动量各需要一份。",
+)
+_POOL = Text(
+    "Pool that map to a fixed size before the first dense layer (adaptive pooling). At {side} x {side}, "
+    "{size} per {units:,} units is enough. This changes the model.",
+    "在第一个全连接层之前，用自适应池化把特征图缩到固定大小。缩到 {side} x {side} 时，"
+    "每 {units:,} 个单元只需 {size}。这会改变模型。",
+)
+_POOL_CODE: dict[Framework, str] = {
+    "paddle": "x = paddle.nn.AdaptiveAvgPool2D(7)(x)  # Paddle 2 and later\n"
+    "x = paddle.layer.spp(input=x, pyramid_height=3, pool_type=paddle.pooling.Max())  # paddle.v2",
+}
+_RESIZE = Text(
+    "Or resize the images from {input} px to {usual} px, which makes that map about {side} x {side}. This "
+    "changes the model too.",
+    "或者把图片从 {input} px 缩小到 {usual} px，该特征图会变成约 {side} x {side}。这同样会改变模型。",
+)
+_NO_CARD_SIZE = Text(
+    "The log gives no card size and no free memory. The model may fit on a card that nothing else is using.",
+    "日志没有给出显卡容量和剩余显存。如果显卡没有被其他进程占用，模型也许放得下。",
+)
+_MAY_BE_SHARED = Text(
+    "The log does not say whose the memory in use is. Another process may hold part of it.",
+    "日志没有说明已占用的显存属于谁，可能有其他进程占用了一部分。",
+)
+_ONE_AT_A_TIME = Advice(
+    Text(
+        "Update one parameter at a time, which needs no temporary copy of them all. Rounding may change.",
+        "逐个更新参数，这样就不需要为全部参数再准备一份临时副本。舍入结果可能有变化。",
+    ),
+    "torch.optim.AdamW(..., foreach=False)",
+    changes_results=True,
+    only=("pytorch",),
+)
+_LOAD_ON_THE_HOST = Advice(
+    Text(
+        "Load the checkpoint into main memory, so that the card does not hold the weights twice.",
+        "把 checkpoint 加载到主机内存，避免显卡上同时存在两份权重。",
+    ),
+    'torch.load(PATH, map_location="cpu")',
+    only=("pytorch",),
+)
+
+
+def model_state(case: Case, card: Card) -> Finding:
+    finding = Finding("gpu-memory.model-state", "likely")
+    if case.phase is Phase.PARAMETERS and not case.steps:
+        finding.notes.append(_BEFORE_ANY_BATCH)
+    if case.phase is Phase.OPTIMIZER:
+        finding.fixes.append(_ONE_AT_A_TIME)
+    if case.phase is Phase.CHECKPOINT:
+        finding.fixes.append(_LOAD_ON_THE_HOST)
+    if maps := case.facts.all(Kind.FEATURE_MAP):
+        _blame_the_dense_layer(finding, maps[0], maps[-1])
+    else:
+        finding.notes.append(CAUSES[finding.cause].meaning)
+    if card.available is None:
+        finding.alternatives["gpu-memory.other-process"] = _MAY_BE_SHARED if card.capacity else _NO_CARD_SIZE
+    return finding
+
+
+def _blame_the_dense_layer(finding: Finding, first: Fact, last: Fact) -> None:
+    channels, height, width = (last.number(name) or 0 for name in ("channels", "height", "width"))
+    features = channels * height * width
+    if height * width <= 1:  # pooled already: the input's size does not reach the dense layers
+        finding.notes.append(CAUSES[finding.cause].meaning)
+        return
+    size = format_size(features * _UNITS * _FLOAT32)
+    finding.notes.append(_DENSE_LAYER.fill(**last.details, features=features, size=size, units=_UNITS))
+    finding.cite(last)
+    if height * width <= _USUAL_SIDE**2:
+        return
+    pooled = format_size(channels * _USUAL_SIDE**2 * _UNITS * _FLOAT32)
+    text = _POOL.fill(side=_USUAL_SIDE, size=pooled, units=_UNITS)
+    finding.fixes.append(Advice(text, _POOL_CODE, changes_results=True))
+    # The first layer's output stands in for the input, which the log does not list.
+    input_side = first.number("height") or 0
+    if input_side > _USUAL_INPUT:
+        stride = 2 ** round(math.log2(input_side / height))
+        text = _RESIZE.fill(input=input_side, usual=_USUAL_INPUT, side=math.ceil(_USUAL_INPUT / stride))
+        finding.fixes.append(Advice(text, changes_results=True))

@@ -1,0 +1,74 @@
+"""Lines that look alarming and are not, and what people write around a log that they paste."""
+
+from trainmend.facts import Kind
+from trainmend.logs.signatures.signature import Signature
+
+
+def _noise(topic: str, *anchors: str) -> Signature:
+    return Signature(topic, Kind.NOISE, anchors, says={"topic": topic})
+
+
+SIGNATURES = (
+    _noise("deprecation", "FutureWarning", "DeprecationWarning", "is deprecated"),
+    _noise("cpu-instructions", "Your CPU supports instructions", "TensorFlow binary is optimized"),
+    _noise("not-an-eof", "The following exception is not an EOF exception"),
+    _noise("queue-statistics", "~DataQueueOp]", "~DeviceQueueOp]"),
+    _noise("plugin-registration", "Unable to register cu"),
+    _noise("tensorrt", "Could not find TensorRT", "Could not load dynamic library 'libnvinfer"),
+    _noise("numa", "successful NUMA node read from SysFS"),
+    _noise("workspace", "The caller indicates that this is not a failure"),
+    _noise("loss-scale", "Gradient overflow.", "OVERFLOW! Rank", "Found inf or nan, current scale"),
+    _noise("omp-threads", "Setting OMP_NUM_THREADS environment variable"),
+    _noise("process-group", "destroy_process_group() was not called"),
+    Signature(
+        "complains-of-memory",
+        Kind.COMPLAINT,
+        (
+            "OOM",
+            "ut of memory",
+            "ut-of-memory",
+            "ut of GPU memory",
+            "显存不足",
+            "内存不足",
+            "显存不够",
+            "爆显存",
+            "显存溢出",
+            "显存爆",
+        ),
+        before=r"(?<![A-Z_])",
+        unless=r"not a failure|[Rr]etrying|[Ss]kipping",
+        says={"topic": "memory"},
+    ),
+    Signature(
+        "complains-at-small-batch",
+        Kind.COMPLAINT,
+        ("batch", "Batch", "bs"),
+        then=r"(?i:[ _]?size)?(?:[^\n。，,.]{0,14}(?:小|[到为成] ?[124](?!\d))"
+        r"| (?:\w+ ){0,4}(?:small|tiny|low|(?:to|of) [124]\b))",
+        says={"topic": "small-batch"},
+    ),
+    Signature(
+        "complains-at-small-batch-adjective",
+        Kind.COMPLAINT,
+        ("small", "tiny", "reduc", "lower", "decreas", "很小", "调小", "减小", "改小"),
+        then=r"\w{0,4}(?: the| my)? ?batch",
+        says={"topic": "small-batch"},
+    ),
+    Signature(
+        "complains-of-failure",
+        Kind.COMPLAINT,
+        (
+            "报错",
+            "崩溃",
+            "卡住",
+            "卡死",
+            "it crashes",
+            "it crashed",
+            "it fails",
+            "it hangs",
+            "it dies",
+            "it died",
+        ),
+        says={"topic": "failure"},
+    ),
+)

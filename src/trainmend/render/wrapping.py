@@ -1,0 +1,21 @@
+"""Wraps English and Chinese by the columns that they take. `textwrap` counts characters, and needs spaces."""
+
+import re
+from unicodedata import east_asian_width
+
+_CJK = "\u2e80-\u9fff\uff00-\uffef"
+_CLOSING = "，。、；：？！）”"  # never starts a line
+_WORD = re.compile(rf"\s*[（“]?(?:[{_CJK}]|[^\s{_CJK}]+)[{_CLOSING}]*")
+
+
+def columns(text: str) -> int:
+    return sum(2 if east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def wrap(text: str, width: int) -> list[str]:
+    lines = [""]
+    for word in _WORD.findall(text):
+        if lines[-1] and columns(lines[-1] + word) > width:
+            lines.append("")
+        lines[-1] += word if lines[-1] else word.lstrip()
+    return lines
