@@ -1,0 +1,94 @@
+"""Holds a live job to its budget, and knows when to give way."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from trainmend.memory.meter import Meter
+from trainmend.memory.scheduler import Tally
+from trainmend.memory.trace import Event
+from trainmend.memory.verdict import PATIENCE, Refusal, Update, judge
+
+_BLIND_OPERATORS = 16  # the most that run between two readings of the meter
+
+
+class Listener(Protocol):
+    """Hears what the user should know. The engine itself prints nothing."""
+
+    def watching(self, meter: Meter) -> None:
+        """The job trains on this meter's device."""
+
+    def passed(self, tally: Tally, effort: float) -> None:
+        """A backward pass is over. `effort` is the work replayed, in forward passes."""
+
+    def exceeded(self, level: int, judged: bool) -> None:
+        """The job takes `level` bytes, more than its budget; before or after the budget was judged."""
+
+    def judged(self, refusal: Refusal | None) -> None:
+        """The budget can be met; or it cannot, and the job is about to be stopped."""
+
+    def stepped_aside(self, reason: str) -> None:
+        """The job goes on as it would have without us."""
+
+
+class Budget:
+    _limit: int  # what this pass fills; it rises if the budget proves too small
+    _patience: float  # the replay, in forward passes, at which the limit rises again
+    _at_most: int  # an upper bound on the memory in use
+    _blind: int  # operators since the meter was read
+
+    def __init__(self, size: int, meter: Meter, listener: Listener) -> None:
+        self.size = size
+        self.meter = meter
+        self.judged = False
+        self.refusal: Refusal | None = None
+        self._listener = listener
+        self._peak = meter.peak()
+        self._start_pass()
+
+    def excess(self, need: int) -> int:
+        """By how much `need` more bytes would pass the limit."""
+        # Reading a meter costs more than a small operator, so count upwards while that is safe.
+        self._blind += 1
+        self._at_most += need
+        if self._at_most <= self._limit and self._blind < _BLIND_OPERATORS:
+            return 0
+        self._blind = 0
+        self._at_most = self.meter.used() + need
+        if self._at_most > self._limit and self.meter.reclaim():
+            self._at_most = self.meter.used() + need
+        return self._at_most - self._limit
+
+    def reached(self, level: int) -> None:
+        """The job took, or must take, `level` bytes with nothing left to drop."""
+        self._limit = max(self._limit, level)  # dropping below a level already reached gains nothing
+        if level > self.size:
+            self._patience = min(self._patience, 2)
+            self._listener.exceeded(level, self.judged)
+
+    def replayed(self, work: float) -> None:
+        """Give way a little at a time, rather than replay without end just under a limit."""
+        if self.forward_work and work > self._patience * self.forward_work:
+            self._patience += 0.5
+            self._limit += self._limit // 20
+
+    def finish_pass(self, tally: Tally) -> None:
+        self._listener.passed(tally, tally.replay_work / self.forward_work if self.forward_work else 0.0)
+        self.check_peak()
+        self._start_pass()
+
+    def judge(self, first_step: Sequence[Event], update: Update) -> None:
+        self.refusal = judge(first_step, update, self.size, self.meter.usable)
+        self.judged = True
+        self._listener.judged(self.refusal)
+
+    def check_peak(self) -> None:
+        if self.judged and not self.refusal and (peak := self.meter.peak()) > max(self._peak, self.size):
+            self._peak = peak
+            self._listener.exceeded(peak, True)
+
+    def _start_pass(self) -> None:
+        self._limit = self.meter.usable(self.size)
+        self._patience = 3 * PATIENCE
+        self._at_most = 0
+        self._blind = _BLIND_OPERATORS
+        self.forward_work = 0.0

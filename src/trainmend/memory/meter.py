@@ -1,0 +1,31 @@
+"""What a device must be able to say about its memory."""
+
+from collections.abc import Callable
+from typing import Literal, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Meter(Protocol):
+    name: Literal["cpu", "cuda"]
+
+    def used(self) -> int:
+        """The bytes that count against the budget now."""
+
+    def peak(self) -> int:
+        """The most that the process has taken, as it would be seen from outside."""
+
+    def usable(self, budget: int) -> int:
+        """How much of `budget` to fill. The rest absorbs what `used` cannot foresee."""
+
+    def reclaim(self) -> bool:
+        """Give back memory that was freed but still counts as used. True if there was any."""
+
+    def measure(self, call: Callable[[], T]) -> tuple[T, int]:
+        """Run `call`. Returns its result and its scratch: the bytes that it took and gave back."""
+
+    def enforce(self, budget: int) -> None:
+        """Have the allocator refuse what would pass `budget`, on a device where a refusal can be retried."""
+
+    def relent(self) -> bool:
+        """Undo `enforce`. True if that leaves more room than before."""

@@ -1,0 +1,85 @@
+"""Which kept value is the cheapest to do without.
+
+A value's score is the work that dropping it adds, over the bytes freed and the time until they
+are needed back. The work counts the dropped values on both sides of it, which is what leaves
+checkpoints along a deep chain (the heuristic of Kirisame et al., Dynamic Tensor Rematerialization).
+"""
+
+import heapq
+from collections.abc import Iterable, Iterator
+
+from trainmend.memory.graph import Op, Value
+
+SMALLEST = 4096  # dropping less than a page frees nothing
+DAMPING = 0.5
+
+
+def price(value: Value) -> float:
+    """The replay work that hangs on `value` being kept."""
+    assert value.op is not None
+    downstream = _dropped_work_after(value)
+    if not value.saves and not downstream:
+        return 0.0  # a leftover of some replay, which no other replay will read
+    return downstream + _work_to_make(value.op)
+
+
+def _work_to_make(op: Op) -> float:
+    work, pending, seen = 0.0, [op], {op}
+    while pending:
+        op = pending.pop()
+        work += op.cost
+        for value in op.inputs:
+            if value.data is None and value.op is not None and value.op not in seen:
+                seen.add(value.op)
+                pending.append(value.op)
+    return work
+
+
+def _dropped_work_after(value: Value) -> float:
+    work, pending, seen = 0.0, [value], set()
+    while pending:
+        for op in pending.pop().readers:
+            if op not in seen:
+                seen.add(op)
+                for output in op.outputs:
+                    if output.data is None:
+                        pending.append(output)
+                        if output.saves:
+                            work += op.cost
+    return work
+
+
+class Ranking:
+    """Kept values, best to drop first, as seen from one position in the step.
+
+    Pricing walks the graph, so a value enters with a lower bound and is priced only on reaching
+    the top. One ranking serves many requests for room.
+    """
+
+    def __init__(self, values: Iterable[Value], now: int) -> None:
+        self.now = now
+        self._heap = [
+            (self._score(value, value.op.cost if value.saves else 0.0), order, value)
+            for order, value in enumerate(values)
+            if value.op is not None and value.size >= SMALLEST
+        ]
+        heapq.heapify(self._heap)
+
+    def __iter__(self) -> Iterator[Value]:
+        heap = self._heap
+        while heap:
+            bound, order, value = heapq.heappop(heap)
+            if value.data is None or value.pins:
+                continue
+            score = self._score(value, price(value))
+            if score > bound and heap and score > heap[0][0]:
+                heapq.heappush(heap, (score, order, value))
+            else:
+                yield value
+
+    def _score(self, value: Value, work: float) -> float:
+        assert value.op is not None
+        # Backward retraces forward, so the distance from here is the wait in either direction.
+        needed_at = value.saves[-1] if value.saves else value.op.position
+        wait: float = (abs(self.now - needed_at) + 1) ** DAMPING
+        return work / (value.size * wait)
