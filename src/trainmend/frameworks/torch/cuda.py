@@ -1,0 +1,126 @@
+"""The memory of a job on a GPU: all that the process takes there, its CUDA context included."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import torch
+
+from trainmend.sizes import GIB, MIB
+
+T = TypeVar("T")
+_LARGEST_CONTEXT = GIB + GIB // 4
+_GROWTH = 64 * MIB  # the context grows as kernels load, and the allocator maps 20 MiB at a time
+
+
+def _taken_by_this_process(device: torch.device) -> int | None:
+    """What nvidia-smi shows for us. In many containers it shows nothing, or the host's process ids."""
+    with contextlib.suppress(Exception):  # no NVML, or one that does not know this card
+        import pynvml
+
+        pynvml.nvmlInit()
+        card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(device).uuid}")
+        for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
+            if process.pid == os.getpid() and process.usedGpuMemory:
+                return int(process.usedGpuMemory)
+    return None
+
+
+def context_size(device: torch.device) -> int:
+    """What the process takes on the card outside PyTorch's allocator."""
+    reserved = torch.cuda.memory_reserved(device)
+    if (taken := _taken_by_this_process(device)) and taken > reserved:
+        return taken - reserved
+    free, total = torch.cuda.mem_get_info(device)
+    return max(0, min(total - free - reserved, _LARGEST_CONTEXT))  # more than that is a neighbour's
+
+
+def peak_on_cuda() -> int | None:
+    """The peak of a job that ran without a budget, on the card where it is highest."""
+    if not torch.cuda.is_initialized():
+        return None
+    peak, index = max((torch.cuda.max_memory_reserved(i), i) for i in range(torch.cuda.device_count()))
+    return peak + context_size(torch.device("cuda", index)) if peak else None
+
+
+def _use_expandable_segments() -> None:
+    """Dropped tensors leave holes all over the allocator's segments. These can be unmapped page by page."""
+    theirs = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF")
+    if sys.platform == "linux" and not theirs:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+
+
+class CudaMeter:
+    name: Literal["cpu", "cuda"] = "cuda"
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._total: int = torch.cuda.mem_get_info(device)[1]
+        fraction = getattr(torch.cuda, "get_per_process_memory_fraction", None)
+        self._their_fraction: float = fraction(device) if fraction else 1.0
+        self._budget: int | None = None
+        self._fraction = self._their_fraction
+        self._outside = self._context = self._peak = 0
+        _use_expandable_segments()
+        self._calibrate()
+
+    def used(self) -> int:
+        return int(self._stats()["allocated_bytes"]["all"]["current"]) + self._context
+
+    def peak(self) -> int:
+        # Kept here as well, since the job may reset PyTorch's own figure.
+        self._peak = max(self._peak, self._stats()["reserved_bytes"]["all"]["peak"] + self._context)
+        return self._peak
+
+    def usable(self, budget: int) -> int:
+        room = budget - _GROWTH
+        return room - room // 20 - 64 * MIB  # for the holes between tensors
+
+    def reclaim(self) -> bool:
+        return False  # the allocator gives its cache back by itself, on reaching the cap
+
+    def measure(self, call: Callable[[], T]) -> tuple[T, int]:
+        freed = self._stats()["allocated_bytes"]["all"]["freed"]
+        result = call()
+        self._follow_context()
+        return result, self._stats()["allocated_bytes"]["all"]["freed"] - freed
+
+    def enforce(self, budget: int) -> None:
+        self._budget = budget
+        self._follow_context()
+        if torch.cuda.memory_reserved(self._device) + self._context > budget:
+            torch.cuda.empty_cache()
+
+    def relent(self) -> bool:
+        capped, self._budget = self._fraction < self._their_fraction, None
+        self._cap()
+        return capped
+
+    def _stats(self) -> Any:
+        return torch._C._cuda_memoryStats(self._device.index)
+
+    def _outside_allocators(self) -> int:
+        free, total = torch.cuda.mem_get_info(self._device)
+        return int(total - free - self._stats()["reserved_bytes"]["all"]["current"])
+
+    def _calibrate(self) -> None:
+        self._outside = self._outside_allocators()
+        self._context = context_size(self._device)
+
+    def _follow_context(self) -> None:
+        if self._outside_allocators() != self._outside:  # cheap, unlike asking NVML whose it is
+            self._calibrate()
+        self._cap()
+
+    def _cap(self) -> None:
+        fraction = self._their_fraction
+        if self._budget is not None:
+            fraction = min(fraction, max(0, self._budget - self._context - _GROWTH) / self._total)
+        if fraction != self._fraction:
+            self._fraction = fraction
+            torch.cuda.set_per_process_memory_fraction(fraction, self._device)

@@ -1,0 +1,149 @@
+"""How much memory an operator call needs: guessed high the first time, and measured from then on."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from trainmend.frameworks.torch.calls import map_arguments
+from trainmend.frameworks.torch.faults import raised_by_job
+from trainmend.frameworks.torch.operators import Traits, tensors_in, work
+from trainmend.frameworks.torch.storages import is_dense
+from trainmend.sizes import MIB
+
+_REMEMBERED = 50_000  # a job whose shapes never repeat must not grow without end
+_WORTH_MEASURING = MIB // 4
+_FIRST_USE = 24 * MIB  # code pages, thread buffers and compiled kernels
+# On contiguous float32 tensors these take nothing but their outputs.
+_LEAN = {
+    "_log_softmax", "_log_softmax_backward_data", "_softmax", "_softmax_backward_data", "addmm", "bmm", "cat",
+    "embedding", "embedding_dense_backward", "mm", "native_batch_norm", "native_layer_norm",
+    "native_layer_norm_backward", "nll_loss_backward", "nll_loss_forward", "sum",
+}  # fmt: skip
+_UNFOLDING = ("Slow", "Nnpack")  # convolution back ends that copy each window of their input
+
+
+@dataclass(slots=True)
+class Footprint:
+    need: int
+    cost: float = 0.0
+    measured: bool = False
+    large: bool = True
+
+
+def _signature(values: Sequence[Any]) -> Hashable:
+    # Floats are left out: they are rates and scales, which change each step and size nothing.
+    return tuple(
+        [
+            (value.dtype, value.shape, value.stride(), value.is_cpu)
+            if isinstance(value, Tensor)
+            else _signature(value)
+            if isinstance(value, list | tuple)
+            else value
+            if isinstance(value, int | str | torch.dtype | torch.memory_format | torch.device)
+            else None
+            for value in values
+        ]
+    )
+
+
+class Footprints:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._known: dict[Hashable, Footprint] = {}
+        self._used: set[OpOverload] = set()
+
+    def expect(
+        self,
+        func: OpOverload,
+        traits: Traits,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        inputs: list[Tensor],
+    ) -> Footprint:
+        key = func, _signature(args), _signature(list(kwargs.values())) if kwargs else None
+        footprint = self._known.get(key)
+        if footprint is None:
+            if len(self._known) >= _REMEMBERED:
+                self._known.clear()
+            read = self._bytes(inputs)
+            made = self._guess_outputs(func, traits, args, kwargs, read)
+            need = made + _guess_scratch(traits, args, inputs, read, made)
+            footprint = self._known[key] = Footprint(need, large=read + made >= _WORTH_MEASURING)
+            if footprint.large and func not in self._used:
+                self._used.add(func)
+                footprint.need += _FIRST_USE
+        return footprint
+
+    def learn(
+        self,
+        footprint: Footprint,
+        traits: Traits,
+        args: Sequence[Any],
+        inputs: list[Tensor],
+        result: Any,
+        scratch: int,
+    ) -> None:
+        outputs = [tensor for tensor in tensors_in(result) if is_dense(tensor)]
+        old = {id(tensor.untyped_storage()) for tensor in inputs}
+        # Filling blank memory is what makes it resident.
+        new = [tensor for tensor in outputs if traits.fills or id(tensor.untyped_storage()) not in old]
+        footprint.need = self._bytes(new) + scratch
+        footprint.cost = work(traits, args, inputs, outputs)
+        footprint.measured = True
+
+    def _bytes(self, tensors: list[Tensor]) -> int:
+        return sum(tensor.nbytes for tensor in tensors if tensor.device == self._device or tensor.is_meta)
+
+    def _guess_outputs(
+        self, func: OpOverload, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any], read: int
+    ) -> int:
+        if traits.writes and not traits.statistics:
+            return self._bytes([args[0]]) if traits.fills else 0
+        if func.namespace != "aten":
+            return read
+        meta_args = map_arguments(_without_data, Tensor, args)
+        meta_kwargs = dict(
+            zip(kwargs, map_arguments(_without_data, Tensor, list(kwargs.values())), strict=True)
+        )
+        if "device" in traits.arguments:
+            meta_kwargs.update(device=torch.device("meta"), pin_memory=False)
+        meta_kwargs.pop("pin_memory", None)
+        try:
+            return self._bytes(tensors_in(func(*meta_args, **meta_kwargs)))
+        except Exception as error:  # its size depends on the data, or the real call is about to fail too
+            if raised_by_job(error):
+                raise
+            return 2 * read
+
+
+def _without_data(tensor: Tensor) -> Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def _guess_scratch(traits: Traits, args: Sequence[Any], inputs: list[Tensor], read: int, made: int) -> int:
+    if traits.pointwise or traits.fills or not inputs:
+        mixed = len({tensor.dtype for tensor in inputs if tensor.dim()}) > 1
+        return max(made, read) if mixed else 0
+    if traits.name in _LEAN and all(
+        (tensor.is_contiguous() or tensor.dim() == 2) and tensor.element_size() >= 4 for tensor in inputs
+    ):
+        return 0
+    # A kernel may copy every operand, into another layout or into float32.
+    widening = 2 if inputs[0].is_cpu and inputs[0].element_size() == 2 else 1
+    return (read + made) * widening + _unfolded(traits, args)
+
+
+def _unfolded(traits: Traits, args: Sequence[Any]) -> int:
+    if traits.name not in ("convolution", "convolution_backward"):
+        return 0
+    image, weight, _, *options = args[1:10] if traits.name == "convolution_backward" else args
+    try:
+        backend = torch._C._select_conv_backend(image, weight, None, *options)
+    except RuntimeError:  # the real call will say what is wrong with its arguments
+        return 0
+    return int(image.nbytes * math.prod(weight.shape[2:])) if backend.name.startswith(_UNFOLDING) else 0

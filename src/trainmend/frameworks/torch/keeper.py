@@ -1,0 +1,174 @@
+"""Looks after the tensors that autograd saves. It is the scheduler's backend for a live job."""
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from trainmend.frameworks.torch.calls import Block, Call
+from trainmend.frameworks.torch.saved import Saved
+from trainmend.frameworks.torch.storages import has_tensors, is_dense
+from trainmend.frameworks.torch.tape import Tape
+from trainmend.memory.budget import Budget
+from trainmend.memory.graph import Op, Value, sources
+from trainmend.memory.scheduler import Scheduler, Tally
+from trainmend.memory.trace import Recorder
+
+T = TypeVar("T")
+
+
+class Keeper:
+    def __init__(self, device: torch.device, budget: Budget) -> None:
+        self.tape = Tape(device, self._rewritten)
+        self.scheduler = Scheduler(self)
+        self.recorder: Recorder | None = Recorder(self.in_use)  # until the budget is judged
+        self.count = 0  # saved tensors that autograd still holds
+        self._budget = budget
+        self._clock = 0
+        self._handles: weakref.WeakSet[Saved] = weakref.WeakSet()
+        self._outlived = False
+
+    # What autograd and the job do.
+
+    def record(self, call: Call, inputs: list[Tensor], result: Any) -> None:
+        self._clock += 1
+        self.scheduler.now = call.position = self._clock
+        blocks = self.tape.record(call, inputs, result)
+        if self.recorder:
+            self.recorder.made(call, blocks)
+
+    def save(self, handle: Saved, tensor: Tensor) -> None:
+        self.count += 1
+        self._handles.add(handle)
+        handle.position = self._clock
+        if is_dense(tensor) and (block := self.tape.find(storage := tensor.untyped_storage())):
+            self.scheduler.save(block, storage, handle.position)
+            handle.entrust(block)
+            if self.recorder:
+                self.recorder.saved(block, handle.position)
+
+    def load(self, handle: Saved) -> Tensor:
+        block = handle.block
+        if block is not None:
+            if self.recorder:
+                self.recorder.loaded(block, handle.position)
+            storage = self.scheduler.load(block, handle.position)
+            assert isinstance(storage, UntypedStorage)
+            return handle.tensor(storage)
+        return handle.tensor()
+
+    def unsave(self, block: Block, position: int) -> None:
+        self.scheduler.unsave(block, position)
+        if self.recorder:
+            self.recorder.unsaved(block, position)
+
+    def before_write(self, storages: Iterable[UntypedStorage]) -> None:
+        for storage in storages:
+            if self._outlived and self.tape.is_source(storage):
+                self._outlived = False
+                self._settle()
+            self.tape.before_write(storage)
+
+    def rebound(self, tensor: Tensor) -> None:
+        """The job has set `tensor.data`."""
+        for handle in list(self._handles):
+            if handle.origin and handle.origin() is tensor:
+                if handle.block:
+                    self.unsave(handle.block, handle.position)
+                handle.hold(tensor)
+
+    def finish_pass(self) -> Tally:
+        tally = self.scheduler.finish_pass()
+        self.tape.forget_unwanted()
+        self._outlived = bool(self.count)
+        return tally
+
+    def give_all_back(self) -> None:
+        """Restore what was dropped, and leave every saved tensor in autograd's hands."""
+        self.recorder = None
+        entrusted = [handle for handle in self._handles if handle.block]
+        for handle in sorted(entrusted, key=lambda handle: handle.position):
+            if block := handle.block:
+                handle.hold(self.load(handle))
+                self.unsave(block, handle.position)
+        self.tape.forget_unwanted()
+
+    def retrying(self, call: Callable[[], T], need: int) -> T:
+        """Run `call`. If the GPU's allocator refuses it, make more room and run it again."""
+        while True:
+            try:
+                return call()
+            except torch.OutOfMemoryError:
+                if not self.relieve(need):
+                    raise
+
+    def relieve(self, need: int) -> bool:
+        budget = self._budget
+        if self.scheduler.shed(max(need, budget.size // 20)):
+            return True
+        budget.reached(budget.meter.used() + need)
+        return budget.meter.relent()
+
+    # What the trace needs.
+
+    def restart_trace(self) -> None:
+        if self.recorder:
+            self.recorder = Recorder(self.in_use)
+
+    def fixed_bytes(self) -> int:
+        """The memory in use that no schedule can change."""
+        unkept = self.recorder.unkept_bytes() if self.recorder else 0
+        return self._budget.meter.used() - self.scheduler.kept_bytes - unkept
+
+    def bytes_to_copy(self) -> int:
+        """What an update of the weights will cost a graph that has outlived its backward pass."""
+        return min(self._cost_of_outliving())
+
+    # The scheduler's backend.
+
+    def excess(self, need: int) -> int:
+        return self._budget.excess(need)
+
+    def in_use(self, value: Value) -> bool:
+        assert isinstance(value, Block)
+        return (storage := value.storage()) is not None and has_tensors(storage)
+
+    def may_drop(self, value: Value) -> bool:
+        assert isinstance(value, Block)
+        return self.tape.intact(value)
+
+    def find(self, value: Value) -> object:
+        assert isinstance(value, Block)
+        return value.storage() if self.tape.intact(value) else None
+
+    def replay(self, op: Op, outputs: list[Value], in_place: bool) -> list[object]:
+        assert isinstance(op, Call)
+        self._budget.replayed(self.scheduler.tally.replay_work)
+        return self.retrying(lambda: self.tape.replay(op, outputs, in_place), op.need)
+
+    def cornered(self, need: int) -> None:
+        self._budget.reached(self._budget.meter.used() + need)
+
+    def _rewritten(self, block: Block, storage: UntypedStorage) -> None:
+        """Autograd saves memory, not contents: those who saved this block must see what is written to it."""
+        if block.saves:
+            for handle in list(self._handles):
+                if handle.block is block:
+                    self.unsave(block, handle.position)
+                    handle.take_back(storage)
+        self.scheduler.drop(block)
+
+    def _cost_of_outliving(self) -> tuple[int, int]:
+        """Bytes to keep a leftover graph's saved tensors as they are, and to copy their sources."""
+        blocks: list[Value] = list({handle.block for handle in self._handles if handle.block})
+        copying = sum(source.size for source in sources(blocks))
+        whole = all(block.data is not None for block in blocks)
+        return sum(block.size for block in blocks) if whole else copying, copying
+
+    def _settle(self) -> None:
+        """An unused head or a logged output would otherwise cost a copy of every weight, at every update."""
+        keeping, copying = self._cost_of_outliving()
+        if keeping < copying and not self.recorder:
+            self.give_all_back()

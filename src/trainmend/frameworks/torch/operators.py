@@ -1,0 +1,140 @@
+"""What we know about each operator: what it writes, whether it can be replayed, and what that costs."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+# Their output is not a function of their arguments.
+_UNINITIALISED = {
+    "empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided",
+    "resize_", "resize_as_", "set_", "_efficientzerotensor", "from_file",
+}  # fmt: skip
+# Atomic additions or racing writes: a second run may round, or choose, differently.
+_RACY = {
+    "bincount", "cumsum", "histc", "index_add", "index_copy", "index_put", "_index_put_impl", "index_reduce",
+    "_unsafe_index_put", "max_unpool2d", "max_unpool3d", "put", "scatter", "scatter_add", "scatter_reduce",
+}  # fmt: skip
+# They carry state that their schema does not show.
+_STATEFUL = {"_cudnn_rnn", "miopen_rnn", "_cudnn_init_dropout_state", "_pin_memory", "_fused_dropout"}
+# They set every element of their first argument without reading it.
+_FILLS = {
+    "bernoulli_", "cauchy_", "copy_", "exponential_", "fill_", "geometric_", "log_normal_", "normal_",
+    "random_", "uniform_", "zero_",
+}  # fmt: skip
+# They update `running_mean` and `running_var`, though their schema does not say so.
+_RUNNING_STATISTICS = {
+    "native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats",
+    "batch_norm_gather_stats", "batch_norm_gather_stats_with_counts",
+}  # fmt: skip
+# They neither compute nor allocate.
+_PASSIVE = {"_local_scalar_dense", "_unsafe_view", "is_same_size", "record_stream"}
+
+# Work is counted in bytes moved. These are the operations that a device does in the time of one byte.
+_FLOPS_PER_BYTE = {"cpu": 20, "cuda": 100}
+_RANDOM_WORK = 4  # drawing a number, against copying one
+_LAUNCH_WORK = 1 << 16
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    name: str
+    passive: bool
+    replayable: bool
+    random: bool
+    writes: tuple[int, ...]  # the positions, in the schema, of the arguments that it may write to
+    statistics: tuple[int, ...]  # those of them that are running statistics
+    fills: bool
+    pointwise: bool
+    arguments: tuple[str, ...]
+
+    @property
+    def in_place(self) -> bool:
+        return self.writes == (0,)
+
+    def argument(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if name in self.arguments and (index := self.arguments.index(name)) < len(args):
+            return args[index]
+        return kwargs.get(name)
+
+    def written(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
+        if not self.writes or (self.statistics and self.argument("training", args, kwargs) is False):
+            return []
+        return tensors_in([self.argument(self.arguments[index], args, kwargs) for index in self.writes])
+
+
+@functools.cache
+def traits_of(func: OpOverload) -> Traits:
+    name, arguments = func.overloadpacket.__name__, func._schema.arguments
+    names = tuple(argument.name for argument in arguments)
+    writes = tuple(
+        i for i, argument in enumerate(arguments) if argument.alias_info and argument.alias_info.is_write
+    )
+    aten = func.namespace == "aten"
+    statistics: tuple[int, ...] = ()
+    if aten and name in _RUNNING_STATISTICS:
+        statistics = names.index("running_mean"), names.index("running_var")
+    elif func.namespace == "c10d":  # collectives fill their arguments and declare nothing
+        writes = tuple(range(len(arguments)))
+    reshapes = torch.Tag.inplace_view in func.tags and name not in _UNINITIALISED
+    in_place = writes == (0,) and isinstance(arguments[0].type, torch.TensorType)
+    return Traits(
+        name=name,
+        passive=func.namespace in ("profiler", "prim")
+        or (aten and (func.is_view or reshapes or name in _PASSIVE)),
+        replayable=aten
+        and (not writes or in_place)
+        and not (statistics and "training" not in names)
+        and name not in _UNINITIALISED | _STATEFUL
+        and name.removesuffix("_") not in _RACY
+        and torch.Tag.nondeterministic_bitwise not in func.tags,
+        random=torch.Tag.nondeterministic_seeded in func.tags,
+        writes=writes + statistics,
+        statistics=statistics,
+        fills=name in _FILLS,
+        pointwise=torch.Tag.pointwise in func.tags,
+        arguments=names,
+    )
+
+
+def tensors_in(values: Any) -> list[Tensor]:
+    """The tensors in an operator's arguments or results."""
+    if isinstance(values, Tensor):
+        return [values]
+    found: list[Tensor] = []
+    if isinstance(values, list | tuple):
+        for value in values:
+            if isinstance(value, Tensor):
+                found.append(value)
+            elif isinstance(value, list | tuple):
+                found += tensors_in(value)
+    return found
+
+
+def work(traits: Traits, args: Sequence[Any], inputs: list[Tensor], outputs: list[Tensor]) -> float:
+    """The time of one call, from a roofline. Unlike a timing, it gives the same schedule in every run."""
+    moved = sum(tensor.nbytes for tensor in (*inputs, *outputs))
+    if not outputs:
+        return moved
+    arithmetic = _flops(traits.name, args, outputs[0]) / _FLOPS_PER_BYTE.get(outputs[0].device.type, 20)
+    return _LAUNCH_WORK + moved * (_RANDOM_WORK if traits.random else 1) + arithmetic
+
+
+def _flops(name: str, args: Sequence[Any], output: Tensor) -> int:
+    if name in ("mm", "bmm"):
+        return 2 * output.numel() * int(args[0].shape[-1])
+    if name in ("addmm", "baddbmm"):
+        return 2 * output.numel() * int(args[1].shape[-1])
+    if name == "convolution":
+        transposed = args[6]
+        return 2 * int((args[0] if transposed else output).numel()) * int(math.prod(args[1].shape[1:]))
+    if name.startswith("_scaled_dot_product") and "backward" not in name:
+        return 4 * output.numel() * int(args[1].shape[-2])
+    if name == "mkldnn_rnn_layer":
+        return 2 * math.prod(output.shape[:-1]) * int(args[1].numel() + args[2].numel())
+    return 0

@@ -1,0 +1,73 @@
+"""What autograd holds in place of a tensor that it saves for backward."""
+
+import weakref
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from trainmend.frameworks.torch.calls import Block
+from trainmend.frameworks.torch.storages import Geometry
+
+set_data = torch._C.TensorBase.data.__set__  # type: ignore[attr-defined]
+
+# These backward formulas take another, differently rounded, path when they see a dispatch mode.
+_MODE_SHY = {"ProdBackward0", "ProdBackward1", "CumprodBackward0", "LinalgDetBackward0"}
+
+
+class Saved:
+    """Either holds its tensor, or names a block that the scheduler may drop and replay."""
+
+    __slots__ = (
+        "__weakref__", "_geometry", "_tensor", "_version", "block", "mode_shy", "on_release", "origin",
+        "position",
+    )  # fmt: skip
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.block: Block | None = None
+        self.on_release: Callable[[Block | None, int], None] | None = None
+        self.position = 0
+        self._version = tensor._version
+        node = tensor.grad_fn
+        # An output that held itself through its own node would never be freed.
+        self._tensor = tensor if node is None else tensor.detach()
+        is_output = node is not None and node._sequence_nr() == torch._C._autograd._get_sequence_nr() - 1
+        self.mode_shy = is_output and type(node).__name__ in _MODE_SHY
+        # Autograd keeps an input itself, and so would see `tensor.data = other`.
+        self.origin = None if is_output or isinstance(tensor, torch.nn.Parameter) else weakref.ref(tensor)
+
+    def __del__(self) -> None:
+        if self.on_release:
+            self.on_release(self.block, self.position)
+
+    def entrust(self, block: Block) -> None:
+        """Let go of the storage. An empty alias stays, which shares the tensor's version counter."""
+        self._geometry = Geometry.of(self._tensor)
+        self._tensor = self._tensor.detach()
+        set_data(self._tensor, self._tensor.new_empty(0))
+        self.block = block
+
+    def take_back(self, storage: UntypedStorage) -> None:
+        self.hold(self._geometry.on(storage))
+
+    def hold(self, data: Tensor) -> None:
+        if self._tensor is not data:
+            set_data(self._tensor, data)
+        self.block = None
+
+    def check_version(self) -> None:
+        """Autograd skips this check for a tensor that a hook has packed, so it falls to us."""
+        if (version := self._tensor._version) != self._version:
+            shape = self._geometry.shape if self.block else self._tensor.shape
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an inplace "
+                f"operation: [{self._tensor.type()} {list(shape)}] is at version {version}; "
+                f"expected version {self._version} instead."
+            )
+
+    def tensor(self, storage: UntypedStorage | None = None) -> Tensor:
+        if storage is None:
+            return self._tensor
+        tensor = self._tensor.detach()
+        set_data(tensor, self._geometry.on(storage))
+        return tensor

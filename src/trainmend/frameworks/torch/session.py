@@ -1,0 +1,122 @@
+"""One job's training on one device: joins the tape, the scheduler and the budget."""
+
+import sys
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch._ops import OpOverload
+
+from trainmend.frameworks.torch.calls import Call
+from trainmend.frameworks.torch.footprint import Footprint, Footprints
+from trainmend.frameworks.torch.keeper import Keeper
+from trainmend.frameworks.torch.operators import Traits, tensors_in
+from trainmend.frameworks.torch.optimizers import first_update
+from trainmend.frameworks.torch.settings import Draw
+from trainmend.frameworks.torch.storages import is_dense, is_weight
+from trainmend.memory.budget import Budget
+from trainmend.memory.trace import Ran
+
+_AUDITED_PASSES = 2
+_TRACED_PASSES = 3  # with gradient accumulation the first update may be far off, and later passes repeat
+
+
+@dataclass(slots=True)
+class Step:
+    """An operator that is about to run."""
+
+    traits: Traits
+    inputs: list[Tensor]
+    footprint: Footprint
+    call: Call | None
+    draw: Draw | None
+    fixed: int
+    cornered: bool
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+class Session:
+    def __init__(self, device: torch.device, budget: Budget) -> None:
+        self.device = device
+        self.budget = budget
+        self.keeper = Keeper(device, budget)
+        self._footprints = Footprints(device)
+        self._weights: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
+        self._passes = 0
+        self._in_pass = False
+        budget.meter.enforce(budget.size)
+
+    @property
+    def idle(self) -> bool:
+        """No graph is alive and there is nothing to learn, so operators need no attention."""
+        return not (self.keeper.count or self._in_pass or (self._passes and not self.budget.judged))
+
+    def before(
+        self, func: OpOverload, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Step | None:
+        keeper, backward = self.keeper, in_backward()
+        inputs = tensors_in((args, list(kwargs.values())) if kwargs else args)
+        written = [tensor.untyped_storage() for tensor in traits.written(args, kwargs) if is_dense(tensor)]
+        self._in_pass |= backward
+        if not backward:
+            self.catch_up(
+                updating=not self.budget.judged and any(storage in self._weights for storage in written)
+            )
+        if not all(map(is_dense, inputs)):
+            keeper.before_write(written)
+            return None
+        if not self.budget.judged:
+            self._weights.update(tensor.untyped_storage() for tensor in inputs if is_weight(tensor))
+
+        footprint = self._footprints.expect(func, traits, args, kwargs, inputs)
+        cornered = not keeper.scheduler.make_room(footprint.need)
+        draw = Draw(traits.argument("generator", args, kwargs), self.device) if traits.random else None
+        call = None
+        if keeper.count and not backward and not _maybe_compiled():
+            call = keeper.tape.freeze(func, traits, args, kwargs, inputs, draw)
+        keeper.before_write(written)
+        fixed = keeper.fixed_bytes() if keeper.recorder or cornered else 0
+        return Step(traits, inputs, footprint, call, draw, fixed, cornered)
+
+    def after(self, step: Step, args: Sequence[Any], result: Any, scratch: int) -> None:
+        footprint, keeper = step.footprint, self.keeper
+        if not footprint.measured:
+            self._footprints.learn(footprint, step.traits, args, step.inputs, result, scratch)
+        if keeper.recorder:
+            keeper.recorder.events.append(Ran(footprint.need, step.fixed))
+        if step.cornered:
+            self.budget.reached(self.budget.meter.used() + scratch)
+        if call := step.call:
+            call.cost, call.need = footprint.cost, footprint.need
+            self.budget.forward_work += call.cost
+            keeper.record(call, step.inputs, result)
+
+    def catch_up(self, updating: bool = False) -> None:
+        """Outside backward: close the pass that has ended, and judge the budget before any weight changes."""
+        keeper, budget = self.keeper, self.budget
+        if self._in_pass:
+            self._in_pass = False
+            self._passes += 1
+            keeper.tape.auditing = self._passes < _AUDITED_PASSES
+            budget.finish_pass(keeper.finish_pass())
+        if keeper.recorder and self._passes and (updating or self._passes >= _TRACED_PASSES):
+            budget.meter.reclaim()
+            update = first_update(self.device, keeper.fixed_bytes() + keeper.bytes_to_copy())
+            budget.judge(keeper.recorder.events, update)
+            keeper.recorder = None
+
+    def graph_gone(self) -> None:
+        self.keeper.tape.clear()
+        if not self._passes and not self._in_pass:  # a forward pass that was not for training
+            self.keeper.restart_trace()
+
+
+def _maybe_compiled() -> bool:
+    """Compiled code runs with gradients off, and reuses its buffers without calling any operator."""
+    return not torch.is_grad_enabled() and "torch._inductor.compile_fx" in sys.modules

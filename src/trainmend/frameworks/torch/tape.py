@@ -1,0 +1,170 @@
+"""Knows, for each storage that the job holds, which call made it and whether it has changed since."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch._ops import OpOverload
+
+from trainmend.frameworks.torch.calls import Argument, Block, Call
+from trainmend.frameworks.torch.operators import Traits, tensors_in
+from trainmend.frameworks.torch.settings import Draw
+from trainmend.frameworks.torch.storages import (
+    Geometry,
+    checksum,
+    copy_of,
+    covers_storage,
+    is_dense,
+    is_weight,
+    snapshot,
+)
+from trainmend.memory.graph import Value
+
+
+class ReplayError(RuntimeError):
+    """A dropped tensor cannot be brought back as it was. Going on would give a wrong gradient."""
+
+    def __init__(self, call: Call, why: str) -> None:
+        super().__init__(
+            f"trainmend cannot recompute the result of {call.traits.name}: {why}. "
+            "Run this job without --memory."
+        )
+
+
+class Tape:
+    def __init__(self, device: torch.device, on_rewrite: Callable[[Block, UntypedStorage], None]) -> None:
+        self.device = device
+        # Native extensions write to memory behind the dispatcher's back. While auditing, checksums
+        # find them out, and what they write to is kept from then on.
+        self.auditing = True
+        self._distrusted: set[str] = set()
+        self._on_rewrite = on_rewrite
+        self._made: weakref.WeakKeyDictionary[UntypedStorage, Block] = weakref.WeakKeyDictionary()
+        self._sources: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()
+
+    def find(self, storage: UntypedStorage) -> Block | None:
+        """The storage's block, if a replay can make it."""
+        block = self._made.get(storage)
+        return block if block and self.intact(block) else None
+
+    def intact(self, block: Block) -> bool:
+        """Check a replayable block against its checksum. If it has changed, it is no longer that storage."""
+        if not self._changed(block):
+            return True
+        storage = block.storage()
+        assert isinstance(block.op, Call)
+        assert storage is not None
+        self._distrusted.add(block.op.traits.name)
+        self.before_write(storage)
+        return False
+
+    def freeze(
+        self,
+        func: OpOverload,
+        traits: Traits,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        inputs: list[Tensor],
+        draw: Draw | None,
+    ) -> Call | None:
+        """What it takes to run this call again, if that can be done. The inputs are all dense."""
+        if not traits.replayable or traits.name in self._distrusted:
+            return None
+        if any(tensor.device != self.device and (tensor.dim() or not tensor.is_cpu) for tensor in inputs):
+            return None
+        if traits.statistics and traits.argument("training", args, kwargs):
+            args = [None if index in traits.statistics else value for index, value in enumerate(args)]
+        elif traits.in_place:
+            target, storage = args[0], args[0].untyped_storage()
+            if is_weight(target) or not storage.resizable():
+                return None
+            aliased = any(tensor.untyped_storage() is storage for tensor in inputs[1:])
+            if traits.fills and covers_storage(target) and not aliased:
+                args = [Argument(None, Geometry.of(target)), *args[1:]]
+            elif not self.find(storage):
+                return None  # replaying it would take a copy of what it overwrites
+        return Call(func, traits, args, kwargs, self.device, draw, self._argument)
+
+    def record(self, call: Call, inputs: list[Tensor], result: Any) -> list[Value]:
+        """Note the storages that `call` has just made."""
+        outputs = inputs[:1] if call.traits.in_place else tensors_in(result)
+        taken = set() if call.traits.in_place else {id(tensor.untyped_storage()) for tensor in inputs}
+        blocks: list[Value] = []
+        for index, tensor in enumerate(outputs):
+            if is_dense(tensor) and tensor.device == self.device:
+                storage = tensor.untyped_storage()
+                if id(storage) not in taken and storage.nbytes():
+                    taken.add(id(storage))
+                    blocks.append(self._attach(Block(storage, call, index), storage))
+        return blocks
+
+    def replay(self, call: Call, outputs: list[Value], in_place: bool) -> list[object]:
+        for block in call.inputs:
+            assert isinstance(block, Block)
+            if self._changed(block):
+                raise ReplayError(call, "native code changed one of its inputs after it had run")
+        if in_place:
+            assert isinstance(call.overwrites, Block)
+            self._detach(call.overwrites)
+        tensors = call.run(in_place)
+        storages: list[object] = []
+        for block in outputs:
+            assert isinstance(block, Block)
+            storage = tensors[block.index].untyped_storage()
+            if storage.nbytes() != block.size:
+                raise ReplayError(call, "it gave a result of another size")
+            self._attach(block, storage)
+            storages.append(storage)
+        return storages
+
+    def before_write(self, storage: UntypedStorage) -> None:
+        if block := self._made.get(storage):
+            self._detach(block)
+            self._on_rewrite(block, storage)
+        elif block := self._sources.pop(id(storage), None):
+            block.data = copy_of(storage)
+
+    def is_source(self, storage: UntypedStorage) -> bool:
+        return id(storage) in self._sources
+
+    def forget_unwanted(self) -> None:
+        """Cut the history of what the job carries into the next step, or it would grow for ever."""
+        for block in [block for block in self._made.values() if not block.wanted]:
+            self._detach(block)
+
+    def clear(self) -> None:
+        """No saved tensor is left, and writes will go unwatched until there is one again."""
+        self._made.clear()
+        self._sources.clear()
+
+    def _argument(self, tensor: Tensor) -> Argument:
+        storage = tensor.untyped_storage()
+        block = self.find(storage)
+        if block is None and not storage.resizable() and not is_weight(tensor):
+            # NumPy, or another process, shares this memory and can write to it at any time.
+            copy, geometry = snapshot(tensor)
+            return Argument(Block(copy), geometry)
+        if block is None and (block := self._sources.get(id(storage))) is None:
+            block = self._sources[id(storage)] = Block(storage)
+            block.checksum = checksum(storage) if self.auditing else None
+        return Argument(block, Geometry.of(tensor))
+
+    def _attach(self, block: Block, storage: UntypedStorage) -> Block:
+        block.live = weakref.ref(storage)
+        block.checksum = checksum(storage) if self.auditing else None
+        self._made[storage] = block
+        return block
+
+    def _detach(self, block: Block) -> None:
+        if block.live and (storage := block.live()) is not None:
+            self._made.pop(storage, None)
+        block.live = None
+
+    def _changed(self, block: Block) -> bool:
+        if (storage := block.storage()) is None:
+            return False
+        return storage.nbytes() != block.size or (
+            block.checksum is not None and block.checksum != checksum(storage)
+        )
