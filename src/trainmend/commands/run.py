@@ -1,0 +1,124 @@
+"""`trainmend run [--memory SIZE] train.py ARGS...`"""
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainmend.commands.options import Subparsers, add_output_options, refuse_to_overwrite, write_file
+from trainmend.errors import TrainmendError
+from trainmend.language import Language, Text, choose_language
+from trainmend.sizes import MIB, format_size, parse_size
+
+if TYPE_CHECKING:
+    from trainmend.run.supervisor import Ending
+
+_REFUSED = 2
+_BAD_SIZE = Text(
+    "--memory {text}: give a size with its unit, such as 16GB or 800MB",
+    "--memory {text}：请给出带单位的大小，例如 16GB 或 800MB",
+)
+_NO_PLACE = Text("{path}: a file cannot be written there", "{path}：无法在该位置写入文件")
+
+
+def register(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser(
+        "run",
+        help="run a training job, within a memory budget, and explain it if it fails",
+        description="Run a training job as it is. All that follows the script's name is the script's.",
+        usage="%(prog)s [options] (SCRIPT | -m MODULE | -c CODE | -- COMMAND) [ARGS...]",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--memory",
+        metavar="SIZE",
+        help="keep each PyTorch process within SIZE, such as 16GB, by recomputing activations",
+    )
+    parser.add_argument("--report", type=Path, metavar="FILE", help="write the outcome as JSON")
+    add_output_options(parser)
+    for flag in ("-m", "-c"):
+        parser.add_argument(flag, nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.set_defaults(handler=_run)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from trainmend.run import notices
+    from trainmend.run.command import command_for
+    from trainmend.run.signals import die_like_the_job
+    from trainmend.run.supervisor import supervise
+
+    for flag, given in (("-m", args.m), ("-c", args.c)):
+        if given is not None:
+            args.words = [flag, *given, *args.words]
+    command = command_for(args.words)
+    budget = None if args.memory is None else _budget(args.memory)
+    language = choose_language(args.lang)
+    for output in filter(None, (args.report, args.html)):  # now, not after days of training
+        refuse_to_overwrite(output, map(Path, args.words))
+        if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
+            raise TrainmendError(_NO_PLACE.fill(path=output))
+
+    ending = supervise(command, budget, language)
+    try:
+        _conclude(ending, args, budget, language)
+    except TrainmendError as error:
+        notices.say(error.message, language)
+    except Exception as error:  # whatever is wrong with us, the exit status stays the job's
+        notices.say(notices.NOT_EXPLAINED.fill(reason=f"{type(error).__name__}: {error}"), language)
+    if ending.refused:
+        return _REFUSED
+    return die_like_the_job(-ending.status) if ending.status < 0 else ending.status
+
+
+def _budget(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if (size := parse_size(text)) >= MIB:  # a bare "16" means GB to its writer, and bytes to a program
+            return size
+    raise TrainmendError(_BAD_SIZE.fill(text=text))
+
+
+def _conclude(ending: "Ending", args: argparse.Namespace, budget: int | None, language: Language) -> None:
+    failed = ending.refused or ending.status not in (0, -signal.SIGINT)
+    if budget and not failed and not ending.status:
+        _sum_up(ending, budget, language)
+    if not (failed or args.report or args.html):
+        return
+
+    import json
+
+    from trainmend.render import as_html, as_json, write_terminal
+    from trainmend.run.conclusion import conclude
+
+    diagnosis, refusal = conclude(ending, args.words, budget, language)
+    ending.refused = refusal is not None
+    if failed and sys.stderr:
+        with contextlib.suppress(OSError):
+            print(file=sys.stderr)
+            write_terminal(diagnosis, sys.stderr)
+    if args.report:
+        smallest = refusal.smallest if refusal and not refusal.at_least else None
+        report = {**as_json(diagnosis), "peak_memory": ending.main_record().peak, "smallest_memory": smallest}
+        write_file(args.report, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
+    if args.html:
+        write_file(args.html, as_html(diagnosis))
+
+
+def _sum_up(ending: "Ending", budget: int, language: Language) -> None:
+    from trainmend.run import notices
+
+    record = ending.main_record()
+    if any(record.declined for record in ending.records):
+        return
+    if record.device and record.peak:
+        notice = notices.PEAK.fill(
+            peak=format_size(record.peak), device=record.device, budget=format_size(budget)
+        )
+    elif record.framework not in (None, "pytorch"):
+        notice = notices.OTHER_FRAMEWORK.fill(framework=record.framework)
+    else:
+        notice = notices.NO_TRAINING
+    notices.say(notice, language)

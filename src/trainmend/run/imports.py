@@ -1,0 +1,72 @@
+"""Watches the job's imports: which frameworks arrive, and how much memory its libraries take."""
+
+import sys
+import sysconfig
+from collections.abc import Callable, Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from trainmend.memory import resident
+
+
+class ImportWatcher:
+    """A finder for `sys.meta_path` that finds nothing of its own."""
+
+    def __init__(self, after_import: Mapping[str, Callable[[], None]]) -> None:
+        self._after_import = after_import
+        self._measurable = resident.supported()
+        self._libraries = self._last_size = resident.resident_size() if self._measurable else 0
+        self._outermost = ""
+        self._stdlib = sysconfig.get_path("stdlib")
+
+    def libraries(self) -> int:
+        """Resident bytes taken by the interpreter, and by importing installed packages."""
+        return self._libraries
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        self._account(name)
+        if name not in self._after_import:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and spec.loader and not isinstance(spec.loader, type):
+            self._follow(spec.loader, name)
+        return spec
+
+    def _follow(self, loader: Any, name: str) -> None:
+        execute = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == name:
+                self._after_import[name]()
+                self._account(name)
+
+        loader.exec_module = exec_module
+
+    def _account(self, name: str) -> None:
+        """Growth between two imports is a library's if both are made while that library is loading."""
+        if not self._measurable:
+            return
+        try:
+            size = resident.resident_size()
+        except OSError:
+            return
+        if self._library_is_loading():
+            self._libraries += size - self._last_size
+        else:
+            self._outermost = name
+        self._last_size = size
+
+    def _library_is_loading(self) -> bool:
+        module = sys.modules.get(self._outermost)
+        spec = getattr(module, "__spec__", None) if type(module) is ModuleType else None
+        if not getattr(spec, "_initializing", False):
+            return False
+        origin: str = getattr(spec, "origin", None) or ""
+        return (
+            "-packages" in origin or origin.startswith(self._stdlib) or self._outermost in self._after_import
+        )

@@ -1,0 +1,101 @@
+"""Starts the job with a guest in each of its Python processes, and waits for it."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainmend.errors import TrainmendError
+from trainmend.language import Language, Text
+from trainmend.run import tail
+from trainmend.run.capture import Capture
+from trainmend.run.records import ORDERS, Orders, Record, read_records
+from trainmend.run.signals import Forwarder
+
+_STARTUP = Path(__file__).with_name("startup")
+_CANNOT_START = Text("cannot start {program}: {reason}", "无法启动 {program}：{reason}")
+
+
+@dataclass
+class Ending:
+    """All that is known of a job once it is over."""
+
+    status: int  # negative for a signal
+    stderr: str
+    crashes: str  # Python's stacks at a fatal signal
+    records: list[Record]
+    oom_killed: bool
+    refused: bool  # the budget could not be met
+
+    def main_record(self) -> Record:
+        """That of the training process which took the most, rather than a launcher's or a loader's."""
+        return max(
+            self.records,
+            key=lambda record: (bool(record.device), record.on_gpu, bool(record.framework), record.peak or 0),
+            default=Record(),
+        )
+
+
+def supervise(command: Sequence[str], budget: int | None, language: Language) -> Ending:
+    with tempfile.TemporaryDirectory(prefix="trainmend-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        capture = Capture(folder)
+        environment = _environment(Orders(name, budget, language, capture.needs_guests))
+        kills = _oom_kills()
+        signals = Forwarder()
+        try:
+            job = subprocess.Popen(
+                command, env=environment, stdout=capture.stdout, stderr=capture.stderr, close_fds=False
+            )
+        except OSError as error:
+            raise TrainmendError(_CANNOT_START.fill(program=command[0], reason=error.strerror)) from error
+        finally:
+            capture.job_started()
+        status = signals.wait(job)
+        capture.drain()
+        records = read_records(folder)
+        return Ending(
+            status=status,
+            stderr=capture.text().decode(errors="replace") if status else "",
+            crashes=tail.read(folder / tail.CRASH_LOG).decode(errors="replace"),
+            records=records,
+            oom_killed=_oom_kills() > kills,
+            refused=any(record.smallest for record in records),
+        )
+
+
+def _environment(orders: Orders) -> dict[str, str]:
+    environment = dict(os.environ)
+    environment[ORDERS] = orders.encoded()
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH"))))
+    if orders.budget is not None:
+        # PyTorch on Arm allocates with mimalloc, which would keep freed pages resident for a while.
+        environment.setdefault("MIMALLOC_PURGE_DELAY", "0")
+        # Each tensor gets a fresh mapping. With huge pages, faulting it in costs a fraction of the time.
+        environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+    return environment
+
+
+def _oom_kills() -> int:
+    """How often the kernel has killed for memory in our control group, of either version."""
+    try:
+        groups = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    except OSError:
+        return 0
+    for _, controllers, group in groups:
+        root, counters = (
+            ("/sys/fs/cgroup/memory", "memory.oom_control")
+            if controllers
+            else ("/sys/fs/cgroup", "memory.events")
+        )
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        for path in (
+            Path(root + group, counters),
+            Path(root, counters),
+        ):  # a container sees its own as the root
+            if os.access(path, os.R_OK):
+                return int(dict(line.split() for line in path.read_text().splitlines()).get("oom_kill", 0))
+    return 0
