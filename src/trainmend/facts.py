@@ -17,18 +17,19 @@ class Kind(Enum):
     """What a fact says. The comments name the details that it may carry; sizes are bytes."""
 
     # Symptoms: something went wrong.
-    GPU_ALLOCATION_FAILED = auto()  # requested capacity free allocated reserved cached device_used allowed
+    GPU_ALLOCATION_FAILED = auto()  # see diagnosis/rules/card.py; phase; below_allocator
     HOST_ALLOCATION_FAILED = auto()  # requested
     CPU_KERNEL_FAILED = auto()
     OOM_KILLED = auto()
     SHARED_MEMORY_FULL = auto()
     GPU_BUSY = auto()
+    RESERVATION_FAILED = auto()
     PATH_MISSING = auto()  # path
     EMPTY_TENSOR = auto()  # empty_shape
     EMPTY_DATASET = auto()
     FILE_UNDECODABLE = auto()
     LABEL_OUT_OF_RANGE = auto()  # label
-    SAMPLES_DIFFER = auto()  # empty_shape
+    SAMPLES_DIFFER = auto()
     ANNOTATION_INVALID = auto()
     LOADER_TIMED_OUT = auto()
     SHAPES_DIFFER = auto()  # empty_shape
@@ -63,24 +64,27 @@ class Kind(Enum):
     NON_FINITE = auto()
     HARDWARE_FAULT = auto()
     CANCELLED = auto()
+    INTERRUPTED = auto()
     TERMINATED = auto()
-    KILLED = auto()
-    CRASHED = auto()
+    KILLED = auto()  # rank
+    CRASHED = auto()  # rank
     GPU_LIBRARY_FAILED = auto()  # library status
     DEVICE_ASSERTION = auto()
     ILLEGAL_ACCESS = auto()
-    PEER_FAILED = auto()  # another thread, worker or rank failed first
+    READER_FAILED = auto()  # vanished: the data loader's thread or worker failed first
+    PEER_FAILED = auto()  # another rank failed first
 
     # Context: how the job was set up and how far it got.
     FRAMEWORK = auto()  # framework
     VERSION = auto()  # of, and version or at_most
     GPU_LISTED = auto()  # capacity
+    GPU_FREE = auto()  # free capacity, and moment: start or failure
     HOST_LISTED = auto()
     GPU_SKIPPED = auto()
-    SETTING = auto()  # name value
+    SETTING = auto()  # name, and count for a batch size; otherwise it is on
     PROGRESS = auto()  # a step with a finite loss
     COUNTER = auto()  # unit count total
-    FINISHED = auto()
+    FINISHED = auto()  # of_anything: a bare "done", which need not be about training
     PHASE = auto()  # phase
     FEATURE_MAP = auto()  # layer channels height width
     MEMORY_READING = auto()  # used
@@ -155,6 +159,7 @@ class Stack:
     frames: tuple[Frame, ...]
     raised: Raised | None
     continues: bool  # it belongs to the same error as the stack before it
+    in_side_thread: bool  # its exception ends a thread or a worker, not the job
     phase: Phase | None
     assigning_targets: bool  # it passes through a detector's target assignment
 

@@ -6,9 +6,12 @@ from functools import cached_property
 from typing import cast
 
 from trainmend.diagnosis.failure import find_failures
+from trainmend.diagnosis.progress import distinct_steps
 from trainmend.facts import Fact, Facts, Framework, Job, Kind, Phase
 
 Version = tuple[int, ...]
+
+_NATIVE_STACK = 4000  # characters after a message that may be its native stack
 
 
 class Case:
@@ -35,21 +38,29 @@ class Case:
     def phase(self) -> Phase | None:
         if self.symptom and self.symptom.text("phase"):
             return Phase(self.symptom.text("phase"))
-        phases = [stack.phase for stack in (self.failure.stacks if self.failure else ())]
-        if self.native_phase:
-            phases.append(Phase(self.native_phase.text("phase")))
-        return next(filter(None, phases), None)
+        if self.native_phase:  # operators run behind Python, so they know better than its stack
+            return Phase(self.native_phase.text("phase"))
+        return next(
+            filter(None, (stack.phase for stack in (self.failure.stacks if self.failure else ()))), None
+        )
 
-    @property
+    @cached_property
     def native_phase(self) -> Fact | None:
-        """The innermost frame of a native stack that shows what the job was doing."""
-        return self.facts.first(Kind.PHASE)
+        """The failing operator's name, or the innermost native frame, if it shows what the job was doing."""
+        if not self.failure:
+            return None
+        source = self.failure.source
+        nearby = (
+            fact
+            for fact in self.facts.all(Kind.PHASE)
+            if fact.source.file == source.file and 0 <= fact.source.offset - source.offset < _NATIVE_STACK
+        )
+        return next(nearby, None)
 
     @cached_property
     def steps(self) -> list[Fact]:
         """The training steps that were reported before the failure."""
-        steps = {(step.source.line, step.source.text): step for step in self.facts.all(Kind.PROGRESS)}
-        return [step for step in steps.values() if self._is_before_failure(step)]
+        return distinct_steps(filter(self._is_before_failure, self.facts.found))
 
     def reached(self, unit: str) -> int:
         """The highest step or epoch number that was reported before the failure."""
@@ -62,7 +73,7 @@ class Case:
         return fact.source.offset < self.failure.source.offset
 
     def setting(self, name: str) -> Fact | None:
-        return self.facts.last(Kind.SETTING, name=name)
+        return self.facts.first(Kind.SETTING, name=name)  # later mentions are often other people's advice
 
     def is_on(self, name: str) -> bool:
         return (name == "budget" and self.job.budget is not None) or self.setting(name) is not None

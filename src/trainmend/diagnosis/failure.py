@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from trainmend.diagnosis.progress import distinct_steps
 from trainmend.diagnosis.symptoms import NEVER_SURVIVED, PROGRAMMING_ERRORS, SYMPTOMS, Weight
-from trainmend.facts import Fact, Facts, Frame, Kind, Raised, Source, Stack
+from trainmend.facts import Fact, Facts, Frame, Kind, Phase, Raised, Source, Stack
 
 _MESSAGE = 2500  # characters after a stack that may still be its exception's message
 _FIRST_LINE = 500  # and those that surely are
@@ -62,9 +63,15 @@ def find_failures(facts: Facts) -> tuple[list[Failure], list[Failure]]:
     return standing, survived
 
 
-def _root_first(sign: Failure) -> tuple[int, int, int]:
-    symptom = sign.symptom
-    return -sign.weight, _PRECEDENCE[symptom.kind] if symptom else 0, -len(symptom.details) if symptom else 0
+def _root_first(sign: Failure) -> tuple[int, ...]:
+    """By weight, then by kind. Of two lines that say the same, the message beats the `raise` that made it."""
+    if not sign.symptom:
+        return (-sign.weight,)
+    is_quoted_code = any(
+        frame.source.offset < sign.source.offset and frame.code and frame.code in sign.source.text
+        for frame in sign.frames
+    )
+    return -sign.weight, _PRECEDENCE[sign.symptom.kind], is_quoted_code, -len(sign.symptom.details)
 
 
 def _group(stacks: list[Stack]) -> list[_Error]:
@@ -123,34 +130,75 @@ def _of_exception(error: _Error) -> Failure | None:
 def _was_survived(sign: Failure, facts: Facts) -> bool:
     """Whether the same process went on training afterwards."""
     kind = sign.symptom.kind if sign.symptom else None
-    if kind in NEVER_SURVIVED:
+    if kind in NEVER_SURVIVED or _ended_the_job(sign, facts):
         return False
+    if sign.error and sign.error[0].in_side_thread:
+        if facts.first(Kind.FINISHED):
+            return True
+        if sign.error[0].phase is Phase.DATA:  # training goes on, but only until the queue is empty
+            return False
     end = max(sign.source.offset, sign.error[-1].end if sign.error else 0)
     later = [
         fact
         for fact in facts.found
-        if fact.kind in (Kind.PROGRESS, Kind.COUNTER, Kind.FINISHED)
-        and fact.source.offset > end
+        if fact.source.offset > end
         and fact.source.file == sign.source.file
-        and (fact.source.rank == sign.source.rank or sign.source.rank is None)
-        and fact.source.text != sign.source.text
+        and sign.source.rank in (fact.source.rank, None)
     ]
+    steps = distinct_steps(later, after=sign.source)
     if kind is Kind.NON_FINITE:  # a job counts steps and finishes just the same with a NaN loss
-        return any(fact.kind is Kind.PROGRESS for fact in later)
-    # One line is not enough: it may be a progress bar's last frame, or the reporter's own words.
-    return any(fact.kind is Kind.FINISHED for fact in later) or len({fact.source.text for fact in later}) > 1
+        return bool(steps)
+    counts = {
+        fact.number("count")
+        for fact in later
+        if fact.kind is Kind.COUNTER and fact.source.line > sign.source.line
+    }
+    if any(fact.kind is Kind.FINISHED for fact in later):
+        # A shell script prints "Training complete" after a crash just the same.
+        return bool(steps or counts) or not _reaches_the_top(sign)
+    # One step is not enough: it may be a progress bar's last frame, or the reporter's own words.
+    return len(steps) > 1 or len(counts) > 2
+
+
+def _reaches_the_top(sign: Failure) -> bool:
+    return any(
+        stack.frames[0].function in ("<module>", "_run_module_as_main")
+        for stack in sign.error
+        if stack.frames
+    )
+
+
+def _ended_the_job(sign: Failure, facts: Facts) -> bool:
+    """Status 1 is Python's for an uncaught exception. Output after it was in another process's buffer."""
+    if not (facts.job and facts.job.status == 1 and sign.error and sign.error[-1] is facts.stacks[-1]):
+        return False
+    return _reaches_the_top(sign) and not facts.first(Kind.FINISHED)
 
 
 def _was_superseded(sign: Failure, signs: list[Failure]) -> bool:
-    """A process dies once. An exception that another, unrelated one follows was caught."""
-    return bool(sign.error) and any(
-        other.weight >= Weight.PROGRAMMING_ERROR
-        and other.error
-        and other.error[0].frames
-        and _same_process(sign, other)
+    """A process dies once. An exception that another, unrelated one follows was caught.
+
+    Two that start from the same line are two ranks sharing one log.
+    """
+    if not sign.error:
+        return False
+    # What follows a thread's death, or an error that was only printed, may be its consequence.
+    may_have_sequels = sign.error[0].in_side_thread or not sign.frames
+    least = Weight.PROGRAMMING_ERROR if may_have_sequels else Weight.UNFAMILIAR_EXCEPTION
+    return any(
+        other.weight >= least
+        and other.frames
+        and not other.error[0].in_side_thread
         and other.error[0].start.offset > sign.error[-1].end
+        and _same_process(sign, other)
+        and _entry(sign) != _entry(other)
         for other in signs
     )
+
+
+def _entry(sign: Failure) -> tuple[str, int] | None:
+    frames = sign.error[-1].frames
+    return (frames[0].path, frames[0].line) if frames else None
 
 
 def _same_process(one: Failure, other: Failure) -> bool:

@@ -34,6 +34,7 @@ SYMPTOMS = {
     Kind.GPU_ALLOCATION_FAILED: Meaning("gpu-memory.activations", "likely"),
     Kind.HOST_ALLOCATION_FAILED: Meaning("host-memory.exhausted", "certain"),
     Kind.GPU_BUSY: Meaning("gpu-memory.other-process", "likely"),
+    Kind.RESERVATION_FAILED: Meaning("gpu-memory.preallocation", "likely"),
     Kind.BUILD_FAILED: Meaning("env.extension-build", "likely"),
     Kind.DRIVER_UNUSABLE: Meaning("env.driver", "likely"),
     Kind.NO_KERNEL_FOR_GPU: Meaning("env.gpu-architecture", "likely"),
@@ -76,14 +77,16 @@ SYMPTOMS = {
     Kind.TRANSPORT_FAILED: Meaning("distributed.transport", "likely", Weight.CONSEQUENCE),
     Kind.COLLECTIVE_TIMED_OUT: Meaning("distributed.rank-mismatch", "possible", Weight.CONSEQUENCE),
     Kind.CANCELLED: Meaning("job.killed", "likely", Weight.CONSEQUENCE),
+    Kind.INTERRUPTED: Meaning("job.killed", "likely", Weight.CONSEQUENCE),
     Kind.KILLED: Meaning("host-memory.exhausted", "likely", Weight.CONSEQUENCE),
     Kind.CRASHED: Meaning("unknown", "possible", Weight.CONSEQUENCE),
     Kind.TERMINATED: Meaning("job.killed", "likely", Weight.CONSEQUENCE),
+    Kind.READER_FAILED: Meaning("data.unreadable-file", "possible", Weight.CONSEQUENCE),
     Kind.PEER_FAILED: Meaning("unknown", "possible", Weight.CONSEQUENCE),
 }
 
 # No `except` catches these, so later output is some other process's, or was still in a buffer.
-NEVER_SURVIVED = frozenset({Kind.OOM_KILLED, Kind.KILLED, Kind.CRASHED, Kind.CANCELLED})
+NEVER_SURVIVED = frozenset({Kind.OOM_KILLED, Kind.KILLED, Kind.CRASHED, Kind.CANCELLED, Kind.INTERRUPTED})
 
 # Python raises these for a mistake in the program. ValueError and RuntimeError may mean anything.
 PROGRAMMING_ERRORS = frozenset(

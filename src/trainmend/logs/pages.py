@@ -15,7 +15,8 @@ MARGIN = 4000  # how far a match may look before and behind itself
 _EXCERPT = 220
 _SEAM = re.compile(
     r"(?<=\s)(?:"
-    r"\[?\d{4}-\d\d-\d\d[T ]\d\d:|[IWEF]\d{4} \d\d:\d\d|\[(?:INFO|WARNING|ERROR|CRITICAL)\b|\[rank\d"
+    r"(?<!\[INFO )\[?\d{4}-\d\d-\d\d[T ]\d\d:"
+    r"|[IWEF]\d{4} \d\d:\d\d|\[(?:INFO|WARNING|ERROR|CRITICAL)\b|\[rank\d"
     r"|WARNING:|File \"|Traceback \(|\*\*\* |@ +0x|\[Hint:|During handling|The above exception"
     r"|(?:\w{1,30}\.){0,5}[A-Z]\w{1,40}(?:Error|Exception): |/\S{1,200}\.py:\d{1,6}: "
     r")"

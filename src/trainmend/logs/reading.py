@@ -135,7 +135,9 @@ def _as_ascii_compatible(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _decode_block(block: bytes) -> str:
     # By the block, not the file: the first Chinese line may come after a gigabyte of ASCII.
-    for encoding in ("utf-8", "gb18030"):
-        with suppress(UnicodeDecodeError):
-            return block.decode(encoding)
-    return block.decode(errors="replace")
+    text = block.decode(errors="replace")
+    errors = text.count("\ufffd")
+    # GBK read as UTF-8 is mostly errors. UTF-8 with a stray byte is mostly not, and may pass for GBK.
+    if errors and 2 * errors >= len(text) - len(text.encode("ascii", errors="ignore")):
+        return block.decode("gb18030", errors="replace")
+    return text

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ahocorasick_rs import AhoCorasick, Implementation
 
-from trainmend.facts import Fact, Facts
+from trainmend.facts import Fact, Facts, Kind
 from trainmend.logs.pages import Page, paginate
 from trainmend.logs.reading import Log
 from trainmend.logs.signatures import SIGNATURES
@@ -17,6 +17,8 @@ from trainmend.logs.tracebacks import StackReader
 
 # A log may say the same thing a million times. Its first and last few times hold all that a rule needs.
 _KEPT_AT_EACH_END = 40
+# These come on every line of a long run, so the middle of a page is not searched for them.
+_ROUTINE = frozenset({Kind.PROGRESS, Kind.COUNTER, Kind.MEMORY_READING, Kind.FRAMEWORK})
 
 _Hit = tuple[int, int]  # where a literal starts and stops
 
@@ -69,6 +71,8 @@ def _first_and_last(signature: Signature, page: Page, places: list[_Hit]) -> lis
         facts = (signature.confirm(page, start, stop) for start, stop in candidates)
         return islice(filter(None, facts), _KEPT_AT_EACH_END)
 
+    if signature.kind in _ROUTINE:
+        del places[4 * _KEPT_AT_EACH_END : -4 * _KEPT_AT_EACH_END]
     remaining = iter(places)
     first = list(confirmed(remaining))
     last = list(confirmed(reversed(list(remaining))))

@@ -28,8 +28,11 @@ _IN_TEXT = re.compile(
 )
 _UNFAMILIAR_IN_TEXT = re.compile(rf"(?<=[)\]^] )({_NAME}(?:[A-Z][a-z]{{1,20}}){{2,6}}): ")
 _BARE_NAME = re.compile(rf"\s*({_NAME}[A-Z]\w{{1,60}}(?:Error|Exception)): ")
-_NEXT_STACK = re.compile(r'File "[^"\n]{1,400}", line |Traceback \(most|Thread 0x|Current thread 0x')
+_NEXT_STACK = re.compile(
+    r'File "[^"\n]{1,400}", line |Traceback \(most|Thread 0x|Current thread 0x|Extension modules:'
+)
 _AT_SHUTDOWN = re.compile(r"(?:Exception ignored|Error in atexit)[^\n]*\s[^\n]{0,60}Traceback \($")
+_THREAD_ENTRIES = ("_bootstrap_inner", "_bootstrap")  # threading, multiprocessing
 _SAME_ERROR = 6000  # characters: further apart than this, two stacks are two errors
 _KEPT_STACKS = 100  # at each end of the log
 _KEPT_FRAMES = 100  # at each end of a stack
@@ -127,8 +130,18 @@ class StackReader:
         # Paddle 1 lists the lines that defined an operator from the inside out.
         if stack.innermost_first or (frames and frames[0].function == "append_op"):
             frames.reverse()
-        phase, assigning = phase_of(frames), assigns_targets(frames)
-        self._stacks.append(Stack(stack.start, end, tuple(frames), raised, stack.continues, phase, assigning))
+        self._stacks.append(
+            Stack(
+                stack.start,
+                end,
+                tuple(frames),
+                raised,
+                stack.continues,
+                in_side_thread=any(frame.function in _THREAD_ENTRIES for frame in frames),
+                phase=phase_of(frames),
+                assigning_targets=assigns_targets(frames),
+            )
+        )
         del self._stacks[_KEPT_STACKS:-_KEPT_STACKS]
 
 

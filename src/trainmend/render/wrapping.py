@@ -5,7 +5,8 @@ from unicodedata import east_asian_width
 
 _CJK = "\u2e80-\u9fff\uff00-\uffef"
 _CLOSING = "，。、；：？！）”"  # never starts a line
-_WORD = re.compile(rf"\s*[（“]?(?:[{_CJK}]|[^\s{_CJK}]+)[{_CLOSING}]*")
+_TAG = r"\[[\w ]{1,16}\]"  # such as [same results]
+_WORD = re.compile(rf"\s*[（“]?(?:{_TAG}(?!\S)|[{_CJK}]|[^\s{_CJK}]+)[{_CLOSING}]*")
 
 
 def columns(text: str) -> int:

@@ -17,7 +17,7 @@ STOCK_RECOMPUTATION = (
         {
             "pytorch": "from torch.utils.checkpoint import checkpoint\n"
             "x = checkpoint(block, x, use_reentrant=False)",
-            "paddle": "from paddle.distributed.fleet.utils import recompute\n"
+            "paddle": "from paddle.distributed.fleet.utils import recompute  # Paddle 2 and later\n"
             "x = recompute(block, x, use_reentrant=False)",
         },
         changes_results=True,

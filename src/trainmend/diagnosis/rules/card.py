@@ -4,11 +4,17 @@ import math
 from dataclasses import dataclass
 
 from trainmend.diagnosis.case import Case
+from trainmend.diagnosis.finding import Finding
 from trainmend.facts import Fact, Kind
-from trainmend.sizes import GIB
+from trainmend.language import Text
+from trainmend.sizes import GIB, format_size
 
 _CONTEXT = int(1.5 * GIB)  # the most that a process's own CUDA context and libraries usually take
 _ITEM_SIZES = {"float": 4, "half": 2, "bfloat16": 2, "double": 8, "int32": 4, "int64": 8, "bool": 1}
+_TAKEN = Text(
+    "Only {free} of the card's {capacity} was free before the job took any.",
+    "任务还没有申请显存时，显卡的 {capacity} 中就只剩 {free} 可用。",
+)
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,11 @@ class Card:
         allocated, reserved = symptom.number("allocated"), symptom.number("reserved")
         capacities = [symptom.number("capacity"), None if used is None or free is None else used + free]
         capacities += [gpu.number("capacity") for gpu in case.facts.all(Kind.GPU_LISTED)]
+        # The allocator may log the size on a line of its own, ahead of the exception.
+        alike = [sign.symptom for sign in case.standing if sign.symptom and sign.symptom.kind is symptom.kind]
+        requests = [_tensor_size(symptom), *(fact.number("requested") for fact in (symptom, *alike))]
         return cls(
-            requested=symptom.number("requested") or _tensor_size(symptom),
+            requested=next(filter(None, requests), None),
             capacity=next(filter(None, capacities), None),
             free=free,
             allocated=allocated,
@@ -44,12 +53,17 @@ class Card:
         """What this process had or could have had."""
         if self.allocated is None or self.free is None:
             return None
-        return self.allocated + (self.cached or 0) + self.free
+        total = self.allocated + (self.cached or 0) + self.free
+        return min(total, self.allowed or total)
+
+    @property
+    def limit(self) -> int | None:
+        return self.allowed if self.is_capped else self.capacity
 
     @property
     def held_by_others(self) -> int | None:
         """What is not accounted for, if that is too much to be this process's own overhead."""
-        if self.available is None or not self.capacity:
+        if self.available is None or not self.capacity or self.is_capped:
             return None
         rest = self.capacity - self.available
         return rest if rest > _CONTEXT + self.capacity / 6 else None
@@ -61,13 +75,23 @@ class Card:
     @property
     def is_fragmented(self) -> bool:
         # A busy allocator always has a little unused, and a small request fails when the card is simply full.
-        if not (self.cached and self.requested and self.capacity):
+        if not (self.cached and self.requested and self.limit):
             return False
-        return self.cached > self.requested and self.cached > self.capacity / 6
+        return self.cached > self.requested and self.cached > self.limit / 6
 
     @property
     def share_requested(self) -> float:
         return self.requested / self.capacity if self.requested and self.capacity else 0
+
+
+def taken_before_the_start(case: Case) -> Finding | None:
+    """The finding, if the framework saw most of the card in use before it took any."""
+    for reading in case.facts.all(Kind.GPU_FREE, moment="start"):
+        free, capacity = reading.number("free") or 0, reading.number("capacity") or 0
+        if free < capacity / 2:
+            note = _TAKEN.fill(free=format_size(free), capacity=format_size(capacity))
+            return Finding("gpu-memory.other-process", "likely", notes=[note], evidence=[reading.source])
+    return None
 
 
 def _tensor_size(symptom: Fact) -> int | None:

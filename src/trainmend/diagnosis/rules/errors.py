@@ -3,12 +3,13 @@
 import shlex
 
 from trainmend.diagnosis.case import Case
+from trainmend.diagnosis.catalogue import CAUSES
 from trainmend.diagnosis.catalogue.cause import Advice
 from trainmend.diagnosis.catalogue.data import LOAD_IN_THE_MAIN_PROCESS, RUN_SYNCHRONOUSLY
 from trainmend.diagnosis.failure import Failure
 from trainmend.diagnosis.finding import Finding
 from trainmend.diagnosis.symptoms import SYMPTOMS, Weight
-from trainmend.facts import Fact, Phase
+from trainmend.facts import Fact
 from trainmend.language import Text
 
 _UNFAMILIAR = Text(
@@ -79,6 +80,22 @@ _ECHO = Text(
     "in this log.",
     "这个错误只是说明另一个线程、进程或 rank 先失败了，而它自己的报错不在这份日志里。",
 )
+_READER = Text(
+    "The data loader failed, and its own error is missing.", "数据加载器出错了，但日志里没有它自己的报错。"
+)
+_WHY_WORKERS_VANISH = {
+    "host-memory.exhausted": Text(
+        "A worker that leaves no traceback was most often killed for memory.",
+        "加载进程没有留下调用栈，最常见的原因是内存不足被杀掉。",
+    ),
+    "host-memory.shared-memory": Text(
+        "In a container, /dev/shm may be too small.", "如果在容器里运行，/dev/shm 可能太小。"
+    ),
+}
+_WHY_READERS_RAISE = {
+    "data.missing-path": Text("A path in the file list may be wrong.", "文件列表里的路径可能有误。"),
+    "data.unreadable-file": Text("A file may be damaged.", "可能有文件已损坏。"),
+}
 _ALL_LOGS = Advice(
     Text("Explain the logs of all ranks together, from their start.", "把所有 rank 的完整日志放在一起分析。"),
     "trainmend explain LOG_FOLDER",
@@ -125,8 +142,19 @@ def collective_timed_out(case: Case, symptom: Fact) -> Finding:
 
 
 def peer_failed(case: Case, symptom: Fact) -> Finding:
-    next_step = LOAD_IN_THE_MAIN_PROCESS if case.phase is Phase.DATA else _ALL_LOGS
-    return Finding("unknown", "possible", notes=[_ECHO], fixes=[next_step])
+    return Finding("unknown", "possible", notes=[_ECHO], fixes=[_ALL_LOGS])
+
+
+def reader_failed(case: Case, symptom: Fact) -> Finding:
+    if symptom.text("vanished"):
+        reasons = dict(_WHY_WORKERS_VANISH)
+    else:  # a wrong path fails the first batch, and a damaged file a later one
+        reasons = dict(reversed(_WHY_READERS_RAISE.items()) if case.steps else _WHY_READERS_RAISE)
+    cause = next(iter(reasons))
+    notes = [_ECHO, reasons.pop(cause)]
+    finding = Finding(cause, "possible", _READER, notes, alternatives=reasons, usual_fixes=False)
+    finding.fixes = [LOAD_IN_THE_MAIN_PROCESS, *CAUSES[cause].fixes[:1]]
+    return finding
 
 
 def path_missing(case: Case, symptom: Fact) -> Finding:

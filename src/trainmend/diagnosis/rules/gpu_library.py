@@ -6,6 +6,7 @@ from trainmend.diagnosis.catalogue.cause import Advice
 from trainmend.diagnosis.catalogue.data import RUN_SYNCHRONOUSLY
 from trainmend.diagnosis.catalogue.gpu_memory import ALLOCATE_ON_DEMAND
 from trainmend.diagnosis.finding import Finding
+from trainmend.diagnosis.rules.card import taken_before_the_start
 from trainmend.diagnosis.rules.compatibility import cudnn_supports, driver_supports, first_cuda_for
 from trainmend.facts import Fact, Kind
 from trainmend.language import Text
@@ -98,7 +99,7 @@ _CHECK_TINY_BATCH = Advice(
 
 def call_failed(case: Case, symptom: Fact) -> Finding:
     library = symptom.text("library")
-    finding = _by_versions(case, library) or _undecided(case, symptom, library)
+    finding = taken_before_the_start(case) or by_versions(case, library) or _undecided(case, symptom, library)
     named = next((frame for frame in (case.failure.frames if case.failure else ()) if frame.layer), None)
     context = []
     if named:
@@ -111,7 +112,8 @@ def call_failed(case: Case, symptom: Fact) -> Finding:
     return finding
 
 
-def _by_versions(case: Case, library: str) -> Finding | None:
+def by_versions(case: Case, library: str) -> Finding | None:
+    """The finding, if the versions that the log states cannot work together."""
     cuda, cudnn, driver, capability = (case.version(of) for of in ("cuda", "cudnn", "driver", "capability"))
     if not cuda:
         return None
@@ -135,7 +137,9 @@ def _undecided(case: Case, symptom: Fact, library: str) -> Finding:
     preallocates = case.framework in ALLOCATE_ON_DEMAND and not case.is_on("memory-growth")
     own_memory = _PREALLOCATION if preallocates else _ACTIVATIONS
     # Creating the library's handle is an allocation. Running a kernel is where builds disagree.
-    if symptom.text("status") in ("EXECUTION_FAILED", "NOT_SUPPORTED"):
+    reading = case.facts.last(Kind.GPU_FREE, moment="failure")
+    had_room = reading and (reading.number("free") or 0) > (reading.number("capacity") or 0) / 2
+    if had_room or symptom.text("status") in ("EXECUTION_FAILED", "NOT_SUPPORTED"):
         ranked = [_VERSION, own_memory, _NEIGHBOUR]
     else:
         ranked = [own_memory, _NEIGHBOUR, _VERSION]
@@ -147,6 +151,7 @@ def _undecided(case: Case, symptom: Fact, library: str) -> Finding:
         _cite_versions(finding, case)
     finding.notes.append(reasons.pop(ranked[0]))
     finding.alternatives = reasons
+    finding.cite(reading)
     finding.check = _CHECK_ON_DEMAND if preallocates else _CHECK_TINY_BATCH
     remedies = {
         _VERSION: _MATCHING_BUILDS,

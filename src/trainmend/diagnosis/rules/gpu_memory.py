@@ -6,7 +6,7 @@ from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.catalogue import CAUSES
 from trainmend.diagnosis.finding import Finding
 from trainmend.diagnosis.rules.activations import PHASES, keep_fewer_activations
-from trainmend.diagnosis.rules.card import Card
+from trainmend.diagnosis.rules.card import Card, taken_before_the_start
 from trainmend.diagnosis.rules.model_state import model_state
 from trainmend.facts import Fact, Kind, Phase
 from trainmend.language import Text
@@ -32,7 +32,10 @@ _UNUSED = Text(
     "{cached} was reserved and unused, more than the request.",
     "已预留却未使用的显存有 {cached}，比本次申请的还多。",
 )
-_CAPPED = Text("The process is capped at {allowed}.", "该进程的显存被限制在 {allowed}。")
+_CAPPED = Text(
+    "The process is capped at {allowed}, and the card had {free} free. Raising the cap may be enough.",
+    "该进程的显存被限制在 {allowed}，而显卡还有 {free} 空闲，调高上限也许就够了。",
+)
 _GREW = Text("Memory in use grew from {first} to {last}.", "显存占用从 {first} 涨到了 {last}。")
 _NO_CONTEXT = Text(
     "CUDA itself was refused memory before the job had trained, so the card was probably full already.",
@@ -55,9 +58,8 @@ _MAY_BE_SHARED = Text(
     "日志没有显示本任务占了多少显存，可能有其他进程占用了一部分。",
 )
 _MAY_LEAK = Text(
-    "Many steps ran before this one. Unless this batch was unusually large, memory is growing from step to "
-    "step.",
-    "在这之前已经跑了很多步。除非这个 batch 特别大，否则就是显存在逐步增长。",
+    "Earlier steps fitted. Unless this batch was unusually large, memory is growing from step to step.",
+    "之前的若干步都放得下。除非这个 batch 特别大，否则就是显存在逐步增长。",
 )
 _MAY_BE_STATE = Text(
     "If it fails with a batch of 1 as well, the weights, gradients and optimizer state are what does not "
@@ -72,10 +74,14 @@ _MAY_BE_SIZE = Text(
 
 def allocation_failed(case: Case, symptom: Fact) -> Finding:
     card = Card.at_failure(case, symptom)
-    finding = _by_figures(case, card) or _by_phase(case, symptom, card)
+    finding = taken_before_the_start(case) or _by_figures(case, card) or _by_phase(case, symptom, card)
     finding.notes[:0] = _what_happened(case, card)
     if case.native_phase:
         finding.evidence.insert(0, case.native_phase.source)
+    if card.is_capped and not case.is_on("budget"):
+        finding.alternatives["gpu-memory.preallocation"] = _CAPPED.fill(
+            allowed=format_size(card.allowed or 0), free=format_size(card.free or 0)
+        )
     if card.available is None and finding.cause in ("gpu-memory.activations", "gpu-memory.resident-data"):
         finding.alternatives["gpu-memory.other-process"] = _MAY_BE_SHARED
     return finding
@@ -83,12 +89,19 @@ def allocation_failed(case: Case, symptom: Fact) -> Finding:
 
 def _by_figures(case: Case, card: Card) -> Finding | None:
     is_huge = card.share_requested > 1 if card.capacity else (card.requested or 0) > _LARGER_THAN_MOST_CARDS
-    if is_huge and case.phase not in (Phase.PARAMETERS, Phase.UPLOAD):
+    if is_huge and case.phase is Phase.UPLOAD:
+        resident = CAUSES["gpu-memory.resident-data"]
+        return Finding(
+            "gpu-memory.oversized-tensor",
+            "likely",
+            notes=[resident.meaning],
+            fixes=[*resident.fixes],
+            usual_fixes=False,
+        )
+    if is_huge and case.phase is not Phase.PARAMETERS:
         finding = _explained("gpu-memory.oversized-tensor")
         finding.alternatives["gpu-memory.activations"] = _MAY_BE_SIZE
         return finding
-    if card.is_capped and not case.is_on("budget"):
-        return _explained("gpu-memory.preallocation", _CAPPED.fill(allowed=format_size(card.allowed or 0)))
     if others := card.held_by_others:
         note = _OTHERS.fill(allocated=format_size(card.allocated or 0), others=format_size(others))
         return _explained("gpu-memory.other-process", note)
@@ -116,7 +129,9 @@ def _growth(case: Case) -> Finding | None:
 def _by_phase(case: Case, symptom: Fact, card: Card) -> Finding:
     if case.phase in (Phase.PARAMETERS, Phase.OPTIMIZER, Phase.CHECKPOINT):
         return model_state(case, card)
-    if case.phase in (Phase.UPLOAD, Phase.DATA) and not case.steps and not symptom.text("below_allocator"):
+    is_one_batch = case.phase is Phase.UPLOAD and 0 < card.share_requested < 0.1
+    is_data = case.phase in (Phase.UPLOAD, Phase.DATA) and not is_one_batch
+    if is_data and not case.steps and not symptom.text("below_allocator"):
         return _explained("gpu-memory.resident-data")
     in_a_step = case.phase in (Phase.FORWARD, Phase.BACKWARD, Phase.EVALUATION) or case.steps
     if symptom.text("below_allocator") and not in_a_step:
@@ -135,13 +150,12 @@ def _activations(case: Case, card: Card) -> Finding:
     if case.batch_size and case.phase is not Phase.EVALUATION and not case.is_on("recompute"):
         finding.notes.append(_BATCH_KEPT.fill(batch=case.batch_size))
         finding.cite(case.setting("batch-size"))
-    if case.phase is not Phase.EVALUATION and (
-        case.reached("step") > _WARMED_UP or case.reached("epoch") > 1
-    ):
+    ran_long = case.reached("step") > _WARMED_UP or case.reached("epoch") > 1 or len(case.steps) > 2
+    if ran_long and case.phase is not Phase.EVALUATION:
         finding.confidence = "possible"
         finding.alternatives["gpu-memory.leak"] = _MAY_LEAK
         finding.check = CAUSES["gpu-memory.leak"].checks[0]
-    elif case.phase is None:
+    elif case.phase in (None, Phase.UPLOAD):
         finding.confidence = "possible"
         finding.alternatives["gpu-memory.model-state"] = _MAY_BE_STATE
     return finding

@@ -21,9 +21,9 @@ _BEFORE_ANY_BATCH = Text(
     "此时还没有读入任何 batch，所以与 batch size 无关。",
 )
 _DENSE_LAYER = Text(
-    "The last feature map, {layer}, has {channels} x {height} x {width} = {features:,} features. A dense "
+    "The last feature map{layer} has {channels} x {height} x {width} = {features:,} features. A dense "
     "layer on it takes {size} per {units:,} units, for each copy: weights, gradient and momentum.",
-    "最后一个特征图 {layer} 有 {channels} x {height} x {width} = {features:,} 个特征。"
+    "最后一个特征图{layer}有 {channels} x {height} x {width} = {features:,} 个特征。"
     "接在它后面的全连接层每 {units:,} 个单元就要占 {size}，而权重、梯度、动量各需要一份。",
 )
 _POOL = Text(
@@ -33,13 +33,16 @@ _POOL = Text(
     "每 {units:,} 个单元只需 {size}。这会改变模型。",
 )
 _POOL_CODE: dict[Framework, str] = {
-    "paddle": "x = paddle.nn.AdaptiveAvgPool2D(7)(x)  # Paddle 2 and later\n"
-    "x = paddle.layer.spp(input=x, pyramid_height=3, pool_type=paddle.pooling.Max())  # paddle.v2",
+    "pytorch": "x = torch.nn.AdaptiveAvgPool2d({side})(x)",
+    "paddle": "x = paddle.nn.AdaptiveAvgPool2D({side})(x)\n"
+    "# paddle.v2: paddle.layer.img_pool(x, pool_size={window}, stride={stride}, "
+    "pool_type=paddle.pooling.Avg())",
+    "tensorflow": "x = keras.layers.AveragePooling2D({window}, strides={stride})(x)",
 }
 _RESIZE = Text(
-    "Or resize the images from {input} px to {usual} px, which makes that map about {side} x {side}. This "
-    "changes the model too.",
-    "或者把图片从 {input} px 缩小到 {usual} px，该特征图会变成约 {side} x {side}。这同样会改变模型。",
+    "Or resize the images to {usual} px, which makes that map about {side} x {side}. This changes the model "
+    "too.",
+    "或者把图片缩小到 {usual} px，该特征图会变成约 {side} x {side}。这同样会改变模型。",
 )
 _NO_CARD_SIZE = Text(
     "The log gives no card size and no free memory. The model may fit on a card that nothing else is using.",
@@ -91,17 +94,33 @@ def _blame_the_dense_layer(finding: Finding, first: Fact, last: Fact) -> None:
     if height * width <= 1:  # pooled already: the input's size does not reach the dense layers
         finding.notes.append(CAUSES[finding.cause].meaning)
         return
+    layer = Text(", {name},", " {name} ").fill(name=last.text("layer")) if last.text("layer") else ""
     size = format_size(features * _UNITS * _FLOAT32)
-    finding.notes.append(_DENSE_LAYER.fill(**last.details, features=features, size=size, units=_UNITS))
+    finding.notes.append(
+        _DENSE_LAYER.fill(
+            layer=layer,
+            channels=channels,
+            height=height,
+            width=width,
+            features=features,
+            size=size,
+            units=_UNITS,
+        )
+    )
     finding.cite(last)
     if height * width <= _USUAL_SIDE**2:
         return
     pooled = format_size(channels * _USUAL_SIDE**2 * _UNITS * _FLOAT32)
     text = _POOL.fill(side=_USUAL_SIDE, size=pooled, units=_UNITS)
-    finding.fixes.append(Advice(text, _POOL_CODE, changes_results=True))
+    step = max(1, height // _USUAL_SIDE)
+    window = height - (_USUAL_SIDE - 1) * step
+    code = {
+        name: code.format(side=_USUAL_SIDE, window=window, stride=step) for name, code in _POOL_CODE.items()
+    }
+    finding.fixes.append(Advice(text, code, changes_results=True))
     # The first layer's output stands in for the input, which the log does not list.
     input_side = first.number("height") or 0
-    if input_side > _USUAL_INPUT:
+    if input_side > max(_USUAL_INPUT, height):
         stride = 2 ** round(math.log2(input_side / height))
-        text = _RESIZE.fill(input=input_side, usual=_USUAL_INPUT, side=math.ceil(_USUAL_INPUT / stride))
+        text = _RESIZE.fill(usual=_USUAL_INPUT, side=math.ceil(_USUAL_INPUT / stride))
         finding.fixes.append(Advice(text, changes_results=True))

@@ -6,9 +6,9 @@ from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.catalogue import CAUSES
 from trainmend.diagnosis.catalogue.cause import Advice
 from trainmend.diagnosis.finding import Finding
-from trainmend.diagnosis.rules import host_memory
+from trainmend.diagnosis.rules import gpu_library, host_memory
 from trainmend.diagnosis.symptoms import Weight
-from trainmend.facts import Job, Kind
+from trainmend.facts import Fact, Job, Kind, Phase
 from trainmend.language import Text
 
 _SIGKILL = 9  # Windows has no name for it
@@ -35,6 +35,10 @@ _CRASH_ALTERNATIVES = {
         "如果是否崩溃与 batch size 有关，可能是某个库在申请不到内存时崩溃了。",
     ),
 }
+_WAITING_FOR_DATA = Text(
+    "It was waiting for data when it was interrupted. If it had hung, the loader is why.",
+    "任务被中断时正在等待数据。如果之前是卡住了，原因就在数据加载器。",
+)
 _TINY_BATCH = Advice(
     Text(
         "Run again with a batch of 2, and see whether it crashes in the same place.",
@@ -76,7 +80,21 @@ def by_exit(case: Case) -> Finding | None:
     return None
 
 
+def stopped(case: Case, symptom: Fact) -> Finding:
+    """People stop a job that crawls or hangs, and then the stopping is not the cause."""
+    if skipped := case.facts.first(Kind.GPU_SKIPPED):
+        return Finding("env.no-gpu-used", "likely", evidence=[skipped.source])
+    finding = Finding("job.killed", "likely")
+    if symptom.kind is Kind.INTERRUPTED and case.phase is Phase.DATA:
+        finding.alternatives["data.stalled"] = _WAITING_FOR_DATA
+    return finding
+
+
 def crashed(case: Case) -> Finding:
+    if finding := gpu_library.by_versions(case, "cuDNN"):
+        finding.confidence = "possible"
+        finding.notes.insert(0, _CRASHED)
+        return finding
     finding = Finding("unknown", "possible", summary=_CRASHED, notes=[_NO_EXCEPTION], check=_TINY_BATCH)
     finding.alternatives = dict(_CRASH_ALTERNATIVES)
     if number := _fatal_signal(case.job):

@@ -7,6 +7,8 @@ from trainmend.diagnosis.finding import Finding
 from trainmend.facts import Fact, Kind
 from trainmend.language import Text
 
+_SMALL_BATCH = 4
+
 _STILL_RUNNING = Text("The log shows no failure.", "日志中没有出现失败。")
 _NO_END = Text(
     "It shows training, and no error, but no end either. If the job is gone, it was killed without a word, "
@@ -93,7 +95,7 @@ def no_failure_shown(case: Case) -> Finding:
 
 def _end_of_training(case: Case) -> Fact | None:
     facts = case.facts
-    ends = facts.all(Kind.FINISHED)
+    ends = [end for end in facts.all(Kind.FINISHED) if case.steps or not end.text("of_anything")]
     epoch = facts.last(Kind.COUNTER, unit="epoch") or facts.last(Kind.COUNTER)
     is_last = epoch and epoch.number("total") and epoch.number("count") == epoch.number("total")
     if epoch and is_last and case.steps and case.steps[-1].source.offset > epoch.source.offset:
@@ -116,6 +118,8 @@ def _cut_short(case: Case) -> Finding:
     host = None if facts.first(Kind.GPU_LISTED) else facts.last(Kind.HOST_LISTED)
     memory = facts.first(Kind.COMPLAINT, topic="memory")
     small_batch = facts.first(Kind.COMPLAINT, topic="small-batch")
+    if not small_batch and case.batch_size and case.batch_size <= _SMALL_BATCH:
+        small_batch = case.setting("batch-size")
     finding.cite(host, memory, small_batch if memory else None)
     wanted = _MEMORY_LINES.get(case.framework, _MEMORY_LINES[None]) if memory else Text("", "")
     finding.fixes.append(Advice(_SEND.fill(wanted=wanted), "python -u SCRIPT 2>&1 | tee train.log"))

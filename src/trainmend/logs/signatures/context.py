@@ -15,8 +15,10 @@ def _version(name: str, of: str, *anchors: str, then: str = rf" ?{VERSION}") -> 
     return Signature(name, Kind.VERSION, anchors, then=then, says={"of": of})
 
 
-def _setting(name: str, setting: str, *anchors: str, then: str = "", unless: str = "") -> Signature:
-    return Signature(name, Kind.SETTING, anchors, then=then, unless=unless, says={"name": setting})
+def _setting(
+    name: str, setting: str, *anchors: str, before: str = "", then: str = "", unless: str = ""
+) -> Signature:
+    return Signature(name, Kind.SETTING, anchors, before, then, unless, says={"name": setting})
 
 
 def _phase(name: str, phase: str, *anchors: str) -> Signature:
@@ -70,6 +72,20 @@ SIGNATURES = (
         figures=(rf"(?:with|,) (?P<capacity>{SIZE})(?: memory|\))",),
         reach=100,
     ),
+    Signature(
+        "gpu-free-at-start",
+        Kind.GPU_FREE,
+        ("totalMemory: ",),
+        then=rf"(?P<capacity>{SIZE}) freeMemory: (?P<free>{SIZE})",
+        says={"moment": "start"},
+    ),
+    Signature(
+        "gpu-free-at-failure",
+        Kind.GPU_FREE,
+        ("Memory usage: ",),
+        then=rf"(?P<free>{SIZE}) free, (?P<capacity>{SIZE}) total",
+        says={"moment": "failure"},
+    ),
     Signature("host-listed", Kind.HOST_LISTED, ("platform Host",)),
     _setting(
         "mixed-precision-option",
@@ -79,6 +95,7 @@ SIGNATURES = (
         "bf16",
         "amp_level",
         "mixed_precision",
+        before=r"(?<![a-z])",
         then=_ON,
     ),
     _setting(
@@ -136,8 +153,8 @@ SIGNATURES = (
         "batch-size",
         "bs",
         then=r"""['"]? {0,30}(?:[:=：]|改为|改成|设为|设置为|为|to|of|is)?"""
-        r""" {0,3}(?P<count>\d{1,6})(?![\d.])""",
-        unless=r"(?:test|eval|val|valid)_batch|Expected|[a-z]bs",
+        r""" {0,3}(?P<count>\d{1,6})(?!\.?\d)""",
+        before=r"(?<![a-z])(?<!test_)(?<!val_)(?<!valid_)",
     ),
     Signature(
         "finite-loss",
@@ -187,8 +204,9 @@ SIGNATURES = (
         "said-done",
         Kind.FINISHED,
         ("done", "Done", "DONE", "finished", "Finished"),
-        before=r"(?:^|[\n\r]|\d )",
+        before=r"(?<!\S)(?<!\.\.\. )",  # not "Loading... done"
         then=r"[.!]?\s*\Z",
+        says={"of_anything": "yes"},
     ),
     _phase(
         "native-parameter-creation",
@@ -200,12 +218,45 @@ SIGNATURES = (
     ),
     _phase("native-forward", "forward", "NeuralNetwork::forward", "Layer::forward", "Layer::resetOutput"),
     _phase("native-backward", "backward", "NeuralNetwork::backward", "egr::Backward", "egr::RunBackward"),
+    _phase(
+        "operator-backward",
+        "backward",
+        "node:Gradients/",
+        "name: Gradients/",
+        "node gradient_tape/",
+        "/gradients/",
+        "node gradients/",
+        "_grad > error",
+    ),
+    _phase("operator-optimizer", "optimizer", "/optimizer-", "node Adam/", "operator < adam > error"),
+    _phase(
+        "operator-initializer",
+        "parameters",
+        "/Initializer/",
+        "[Op:RandomUniform]",
+        "[Op:StatelessRandomUniformV2]",
+    ),
     Signature(
         "feature-map",
         Kind.FEATURE_MAP,
         ("output for ",),
         then=r"(?P<layer>\S{1,80}): c = (?P<channels>\d{1,6}), "
         r"h = (?P<height>\d{1,6}), w = (?P<width>\d{1,6})",
+    ),
+    Signature(
+        "keras-feature-map",
+        Kind.FEATURE_MAP,
+        ("(Conv2D)", "Pooling2D)"),
+        before=r"(?P<layer>(?<!\w)\w{1,80}) (?:\(\w{1,20})?",
+        # Global pooling leaves only channels.
+        then=r"[\s│|]+\(None, (?:(?P<height>\d{1,6}), (?P<width>\d{1,6}), )?(?P<channels>\d{1,6})\)",
+    ),
+    Signature(
+        "summary-feature-map",
+        Kind.FEATURE_MAP,
+        ("Conv2d-", "Conv2D-", "Pool2d-", "Pool2D-"),
+        then=r"\d+ +(?:\[\[[-\d, ]+\]\] +)?"
+        r"\[-?\d+, (?P<channels>\d{1,6}), (?P<height>\d{1,6}), (?P<width>\d{1,6})\]",
     ),
     Signature(
         "memory-reading",

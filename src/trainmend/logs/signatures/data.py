@@ -14,7 +14,12 @@ SIGNATURES = (
     Signature(
         "path-missing-raised",
         Kind.PATH_MISSING,
-        ("FileNotFoundError: ", "NotADirectoryError: "),
+        (
+            "FileNotFoundError: ",
+            "NotADirectoryError: ",
+            "Repo id must be in the form",
+            "Incorrect path_or_model_id",
+        ),
         unless=r"Errno|Could not find module|valid file|class folder",
     ),
     Signature(
@@ -42,7 +47,16 @@ SIGNATURES = (
             "is empty in shape",
         ),
         figures=(EMPTY_SHAPE,),
-        reach=200,
+        reach=None,
+    ),
+    Signature(
+        "empty-shape-in-error",
+        Kind.EMPTY_TENSOR,
+        ("shape",),
+        before=r"Error: [^\n]{0,190}",
+        then=r"[^\n\[(]{0,20}(?:\([XY]\)[^\n\[(]{0,10}|Size\()?"
+        r"(?P<empty_shape>[\[(]0(?:, ?\d{1,9}){1,6}[\])])",
+        unless=r"Reshape|range",  # to Paddle's reshape, 0 means "as it was"
     ),
     Signature(
         "empty-dataset",
@@ -61,6 +75,8 @@ SIGNATURES = (
             "With n_samples=0",
             "There is no valid data matching the dataset API",
             "The PyDataset has length 0",
+            "interface mismatch or no data found",
+            "data row of input source must not be 0",
         ),
     ),
     Signature(
@@ -78,7 +94,6 @@ SIGNATURES = (
             "Invalid JPEG data",
             "corrupted record at",
             "truncated record at",
-            "[Decode] failed",
             "Decode: image decode failed",
             "UnicodeDecodeError: ",
         ),
@@ -91,6 +106,8 @@ SIGNATURES = (
             "t >= 0 && t < n_classes",
             "cur_target >= 0 && cur_target < n_classes",
             "srcIndex < srcSelectDimSize",
+            "ind >=0 && ind < ind_dim_size",
+            "idx_dim >= 0 && idx_dim < index_size",
             "index out of range in self",
             "Class values must be smaller than num_classes",
             "which is outside the valid range of",
@@ -144,7 +161,7 @@ SIGNATURES = (
         ),
         unless=r"WARN|ignoring",
     ),
-    Signature("loader-timed-out", Kind.LOADER_TIMED_OUT, ("DataLoader timed out after", "GetNext timeout")),
+    Signature("loader-timed-out", Kind.LOADER_TIMED_OUT, ("DataLoader timed out after",)),
     Signature("sample-is-none", Kind.SAMPLE_SKIPPED, ("is None, pass it", "and it will be ignored")),
     Signature(
         "sample-skipped",

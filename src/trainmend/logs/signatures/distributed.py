@@ -17,7 +17,10 @@ SIGNATURES = (
     Signature(
         "unused-parameters",
         Kind.UNUSED_PARAMETERS,
-        ("Expected to have finished reduction in the prior iteration",),
+        (
+            "Expected to have finished reduction in the prior iteration",
+            "Please set find_unused_parameters=True",
+        ),
     ),
     Signature(
         "collective-timed-out",
@@ -42,6 +45,7 @@ SIGNATURES = (
             "using env:// rendezvous",
             "Default process group has not been initialized",
             "Topology build timed out",
+            "Barrier_id: PjRT_Client_Connect",
         ),
     ),
     Signature(
@@ -63,6 +67,17 @@ SIGNATURES = (
         ("Duplicate GPU detected", "invalid device ordinal", "AssertionError: Invalid device id"),
     ),
     Signature(
+        "reader-failed",
+        Kind.READER_FAILED,
+        ("Blocking queue is killed", "Pin memory thread exited unexpectedly"),
+    ),
+    Signature(
+        "worker-vanished",
+        Kind.READER_FAILED,
+        (") exited unexpectedly", "workers exit unexpectedly"),
+        says={"vanished": "yes"},
+    ),
+    Signature(
         "peer-failed",
         Kind.PEER_FAILED,
         (
@@ -71,10 +86,7 @@ SIGNATURES = (
             "Connection reset by peer",
             "ncclRemoteError",
             "NCCL communicator was aborted",
-            "Blocking queue is killed",
-            ") exited unexpectedly",
-            "workers exit unexpectedly",
-            "Pin memory thread exited unexpectedly",
+            "Horovod has been shut down",
             "BrokenPipeError",
             "returned non-zero exit status",
             "ProcessExitedException",

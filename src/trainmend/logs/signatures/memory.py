@@ -11,6 +11,7 @@ SIGNATURES = (
         "pytorch-gpu-allocation",
         Kind.GPU_ALLOCATION_FAILED,
         ("CUDA out of memory", "HIP out of memory", "NPU out of memory", "XPU out of memory"),
+        then=r"\.\s+Tried to",  # people write the first words too
         unless=_NOT_FATAL,
         figures=(
             rf"Tried to allocate (?:more than )?(?P<requested>{SIZE})",
@@ -23,6 +24,14 @@ SIGNATURES = (
             rf"(?P<allowed>{SIZE}) allowed",
         ),
         reach=1000,
+        says={"framework": "pytorch"},
+    ),
+    Signature(
+        "pytorch-gpu-allocation-without-figures",
+        Kind.GPU_ALLOCATION_FAILED,
+        ("Error: CUDA out of memory", "Error: MPS backend out of memory"),
+        unless=_NOT_FATAL,
+        figures=(rf"Tried to allocate (?P<requested>{SIZE})",),
         says={"framework": "pytorch"},
     ),
     Signature(
@@ -39,12 +48,15 @@ SIGNATURES = (
     Signature(
         "mindspore-device-allocation",
         Kind.GPU_ALLOCATION_FAILED,
-        ("Memory isn't enough", "memory isn't enough", "Memory not enough", "Out of Memory. Request memory"),
-        unless=r"\[WARNING\]",
-        figures=(
-            r"(?:alloc size:|[Rr]equest memory size:|required size\[) ?(?P<requested>\d{1,18})",
-            r"(?:node|kernel name): ?(?P<operator>[\w/.-]{1,200}\w)",
+        (
+            "Memory isn't enough",
+            "memory isn't enough",
+            "Memory not enough",
+            "is more than total mem size",
+            "Error: Allocate memory failed",
         ),
+        unless=r"\[WARNING\]",
+        figures=(r"(?:alloc size:|required size\[) ?(?P<requested>\d{1,18})",),
         says={"framework": "mindspore"},
     ),
     Signature(
@@ -52,8 +64,15 @@ SIGNATURES = (
         Kind.GPU_ALLOCATION_FAILED,
         ("OOM when allocating tensor",),
         unless=r"device:CPU|allocator (?:mkl)?cpu",
-        figures=(_TENSORFLOW_TENSOR, r"\[\[(?:\{\{)?[Nn]ode:? (?P<operator>[\w/.-]{1,200})"),
+        figures=(_TENSORFLOW_TENSOR,),
         says={"framework": "tensorflow"},
+    ),
+    Signature(
+        "tensorflow-allocator",
+        Kind.GPU_ALLOCATION_FAILED,
+        ("_bfc) ran out of memory trying to allocate",),
+        then=rf" (?P<requested>{SIZE})",
+        unless=_NOT_FATAL + "|host_bfc",
     ),
     Signature(
         "tensorflow-input-copy",
@@ -88,8 +107,13 @@ SIGNATURES = (
     Signature(
         "gpu-busy",
         Kind.GPU_BUSY,
-        ("devices are busy or unavailable", "device(s) is/are busy or unavailable"),
+        (
+            "devices are busy or unavailable",
+            "device(s) is/are busy or unavailable",
+            "free memory size is less than half of total",
+        ),
     ),
+    Signature("reservation-failed", Kind.RESERVATION_FAILED, ("Insufficient GPU memory to allocation",)),
     Signature(
         "pytorch-cpu-allocation",
         Kind.HOST_ALLOCATION_FAILED,

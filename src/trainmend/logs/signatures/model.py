@@ -4,8 +4,8 @@ from trainmend.facts import Kind
 from trainmend.logs.signatures.signature import EMPTY_SHAPE, Signature
 
 
-def _shapes_differ(name: str, *anchors: str, then: str = "", before: str = "") -> Signature:
-    return Signature(name, Kind.SHAPES_DIFFER, anchors, before, then, figures=(EMPTY_SHAPE,), reach=250)
+def _shapes_differ(name: str, *anchors: str, then: str = "") -> Signature:
+    return Signature(name, Kind.SHAPES_DIFFER, anchors, then=then, figures=(EMPTY_SHAPE,), reach=None)
 
 
 SIGNATURES = (
@@ -36,10 +36,13 @@ SIGNATURES = (
         "Input(Y) has error dim",
         "Input(X) has error dim",
         "The number of input's channels should be equal to filter's channels",
-        "The 'shape' in ReshapeOp is invalid",
-        "The 'shape' attribute in ReshapeOp is invalid",
-        "first matrix's width should be equal to second matrix's height",
         "is expected to be equal.But received input",
+    ),
+    Signature(
+        "paddle-reshape",
+        Kind.SHAPES_DIFFER,
+        (" in ReshapeOp is invalid",),
+        figures=(rf"X's shape = {EMPTY_SHAPE}",),  # in the target shape, 0 means "as it was"
     ),
     _shapes_differ(
         "mindspore-shapes",
@@ -90,6 +93,7 @@ SIGNATURES = (
             "requires arguments to have the same dtypes",
             "grad requires real- or complex-valued",
             "type must be same",
+            "should be same as 'x1'",
         ),
         unless=r"cannot compute (?!\w+ as input)",
     ),
@@ -162,7 +166,6 @@ SIGNATURES = (
         (
             "Trying to backward through the graph a second time",
             "A non-persistent GradientTape can only be used",
-            "need to set retain_graph=True",
         ),
     ),
     Signature(
@@ -178,8 +181,9 @@ SIGNATURES = (
     Signature(
         "non-finite-loss",
         Kind.NON_FINITE,
-        ("loss", "Loss"),
-        then=r"""['"]?(?: is|:| =|=)? {0,3}\[?(?:tensor\()?-?(?i:nan|inf)\b(?![/_-])""",
+        ("nan", "NaN", "Nan", "NAN", "inf", "Inf"),
+        before=r"""[Ll]oss['"]?(?: is|:| =|=)? {0,3}\[?(?:tensor\()?-?""",
+        then=r"(?![\w/-])",
     ),
     Signature(
         "non-finite-raised",
@@ -197,6 +201,7 @@ SIGNATURES = (
             "invalid value (nan) encountered",
             "is non-finite, so it cannot be clipped",
             "Input contains NaN",
+            "input_val >= zero && input_val <= one",
         ),
     ),
 )

@@ -3,6 +3,8 @@
 from trainmend.facts import Kind
 from trainmend.logs.signatures.signature import Signature
 
+_NOT_A_PERSON = r"WARNING|Warning|not a failure|[Rr]etrying|[Ss]kipping"
+
 
 def _noise(topic: str, *anchors: str) -> Signature:
     return Signature(topic, Kind.NOISE, anchors, says={"topic": topic})
@@ -23,20 +25,18 @@ SIGNATURES = (
     Signature(
         "complains-of-memory",
         Kind.COMPLAINT,
-        (
-            "OOM",
-            "ut of memory",
-            "ut-of-memory",
-            "ut of GPU memory",
-            "显存不足",
-            "内存不足",
-            "显存不够",
-            "爆显存",
-            "显存溢出",
-            "显存爆",
-        ),
-        before=r"(?<![A-Z_])",
-        unless=r"not a failure|[Rr]etrying|[Ss]kipping",
+        ("OOM", "oom", "out of", "Out of", "out-of", "OutOf", "not enough", "insufficient"),
+        before=r"(?<![A-Za-z_])",
+        then=r"(?i:(?<=oom)s?(?![a-z])|[ -]?(?:GPU |video |device )?(?:memory|V?RAM))",
+        unless=_NOT_A_PERSON,
+        says={"topic": "memory"},
+    ),
+    Signature(
+        "complains-of-memory-in-chinese",
+        Kind.COMPLAINT,
+        ("显存", "内存"),
+        then=r"(?:就|都|也|还是|总是|仍然)?(?:不足|不够|溢出|爆|炸|满了|占满|耗尽|用完)|(?<=爆.存)",
+        unless=_NOT_A_PERSON,
         says={"topic": "memory"},
     ),
     Signature(
@@ -44,14 +44,21 @@ SIGNATURES = (
         Kind.COMPLAINT,
         ("batch", "Batch", "bs"),
         then=r"(?i:[ _]?size)?(?:[^\n。，,.]{0,14}(?:小|[到为成] ?[124](?!\d))"
-        r"| (?:\w+ ){0,4}(?:small|tiny|low|(?:to|of) [124]\b))",
+        r"| (?:\w+ ){0,4}(?:small|tiny|low|(?:to|of|is) [124]\b))",
         says={"topic": "small-batch"},
     ),
     Signature(
         "complains-at-small-batch-adjective",
         Kind.COMPLAINT,
         ("small", "tiny", "reduc", "lower", "decreas", "很小", "调小", "减小", "改小"),
-        then=r"\w{0,4}(?: the| my)? ?batch",
+        then=r"[a-z]{0,4}(?: the| my)? ?batch",
+        says={"topic": "small-batch"},
+    ),
+    Signature(
+        "complains-even-at-batch",
+        Kind.COMPLAINT,
+        ("even with", "even at", "Even with", "Even at", "即使", "哪怕", "就算"),
+        then=r"[^\n。.]{0,16}(?:batch|bs)",
         says={"topic": "small-batch"},
     ),
     Signature(

@@ -4,7 +4,15 @@ from trainmend.facts import Kind
 from trainmend.logs.signatures.signature import Signature
 
 # How launchers report a child's end: torchrun, DeepSpeed, Docker and Kubernetes.
-_EXIT_CODE = ("exitcode", "exit code", "Exit Code", "return code", "exited with code", "exit status")
+_EXIT_CODE = (
+    "exitcode",
+    "exit code",
+    "Exit Code",
+    "return code",
+    "exited with code",
+    "exit status",
+    "Exit code",
+)
 
 SIGNATURES = (
     Signature(
@@ -33,8 +41,11 @@ SIGNATURES = (
             "An attempt has been made to start a new process",
             "Can't pickle ",
             "Can't call numpy() on Tensor that requires grad",
-            "jax.errors.Tracer",
-            "jax.errors.ConcretizationTypeError",
+            "TracerBoolConversionError: ",
+            "TracerArrayConversionError: ",
+            "UnexpectedTracerError: ",
+            "ConcretizationTypeError: ",
+            "should return same number of NumPy arrays as",
         ),
     ),
     Signature(
@@ -54,12 +65,11 @@ SIGNATURES = (
         (
             "DUE TO TIME LIMIT",
             "DUE TO PREEMPTION",
-            "KeyboardInterrupt",
             "Received 1 death signal",
             "got signal: ",
         ),
-        unless=r"except |raise ",
     ),
+    Signature("interrupted", Kind.INTERRUPTED, ("KeyboardInterrupt",), unless=r"except |raise "),
     Signature(
         "terminated",
         Kind.TERMINATED,
@@ -77,7 +87,7 @@ SIGNATURES = (
         "shell-killed",
         Kind.KILLED,
         ("Killed", "已杀死"),
-        before=r"(?:^|[\n\r]|[\d\]:s] ?)",
+        before=r"(?:^|[\n\r]|[\d\]:.)] ?|/s ?|/step ?)",
         then=r"(?![\w:])(?! process)",
     ),
     Signature("exit-code-killed", Kind.KILLED, _EXIT_CODE, then=r"[ :=]{1,8}(?:-9|137)\b"),
@@ -86,6 +96,16 @@ SIGNATURES = (
         Kind.KILLED,
         ("signal SIGKILL", "Signal 9 (SIGKILL)", "Signals.SIGKILL: 9"),
         unless="[Ss]ending",
+    ),
+    Signature(
+        "mpirun-killed", Kind.KILLED, ("exited on signal 9",), before=r"rank (?P<rank>\d{1,6}) with PID.*"
+    ),
+    Signature("worker-killed", Kind.KILLED, ("killed by signal: Killed",)),
+    Signature(
+        "paddle-rank-crashed",
+        Kind.CRASHED,
+        ("Container rank ",),
+        then=r"(?P<rank>\d{1,6}) status failed[^\n]* code -(?:6|11)\b",
     ),
     Signature(
         "crashed",

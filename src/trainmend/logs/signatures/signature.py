@@ -47,12 +47,13 @@ class Signature:
     then: str = ""  # must start where the anchor ends
     unless: str = ""  # must not be found in the anchor's record
     figures: tuple[str, ...] = ()  # each is looked for, from the anchor on, and may be absent
-    reach: int = 400
+    reach: int | None = 400  # how far patterns see; None is to the end of the anchor's record
     says: Mapping[str, str] = field(default_factory=dict)  # details that the wording itself gives away
 
     def confirm(self, page: Page, start: int, stop: int) -> Fact | None:
         """The fact stated by the anchor at `start:stop`, if its surroundings bear it out."""
-        text, limit = page.text, stop + self.reach
+        text = page.text
+        limit = page.record(start)[1] if self.reach is None else stop + self.reach
         matches = []
         if self.then:
             matches.append(re.compile(self.then).match(text, stop, limit))
