@@ -11,6 +11,7 @@ from torch._ops import OpOverload
 
 from trainmend.frameworks.torch import settings
 from trainmend.frameworks.torch.operators import Traits, tensors_in
+from trainmend.frameworks.torch.side_effects import faithful
 from trainmend.frameworks.torch.storages import Geometry, copy_of
 from trainmend.memory.graph import Op, Value
 
@@ -99,5 +100,5 @@ class Call(Op):
             zip(self._kwargs, map_arguments(thaw, Argument, list(self._kwargs.values())), strict=True)
         )
         with settings.applied(self._settings), self._draw.again() if self._draw else contextlib.nullcontext():
-            result = self._func(*args, **kwargs)
+            result = faithful(self._func, args)(*args, **kwargs)
         return [args[0]] if self.traits.in_place else tensors_in(result)

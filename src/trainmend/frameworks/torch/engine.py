@@ -15,6 +15,7 @@ from trainmend.frameworks.torch.faults import raised_by_job
 from trainmend.frameworks.torch.operators import Traits, tensors_in, traits_of
 from trainmend.frameworks.torch.saved import Saved
 from trainmend.frameworks.torch.session import Session, Step, in_backward
+from trainmend.frameworks.torch.side_effects import faithful
 from trainmend.frameworks.torch.storages import is_dense
 from trainmend.frameworks.torch.thrifty import THRIFTY
 from trainmend.memory.budget import Budget, Listener
@@ -46,16 +47,16 @@ class Engine:
 
     def run(self, func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         traits = traits_of(func)
-        if traits.passive or not self.active:
+        if traits.passive:
             return func(*args, **kwargs)
         if self.session is None and torch.cuda.is_initialized():
             self._guarded(self._notice_gpu, args)
         session = self.session
-        if session is None:
-            return func(*args, **kwargs)
+        if session is None or not self.active:
+            return faithful(func, args)(*args, **kwargs)
         step = None if session.idle else self._guarded(session.before, func, traits, args, kwargs)
         self._stop_if_refused()
-        kernel = THRIFTY.get(func, func) if step else func
+        kernel = faithful(THRIFTY.get(func, func) if step else func, args)
         result, scratch = self._call(session, step, traits, lambda: kernel(*args, **kwargs))
         if step:
             self._guarded(session.after, step, args, result, scratch)
@@ -76,6 +77,11 @@ class Engine:
             return handle.tensor()
         # Not guarded: if a dropped tensor cannot be brought back, there is no right way to go on.
         return self._locked(self.session.keeper.load, handle)
+
+    def make_room(self, need: int) -> None:
+        """For work that we will not see."""
+        if self.session:
+            self._guarded(self.session.keeper.scheduler.make_room, need)
 
     def expose(self, storage: UntypedStorage) -> None:
         """The job is taking a raw pointer to the storage, and may write through it."""

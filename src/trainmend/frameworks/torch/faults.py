@@ -1,7 +1,8 @@
 """Telling our own faults from the job's, and keeping our frames out of its tracebacks."""
 
-import sysconfig
+import contextlib
 import traceback
+from itertools import pairwise
 from pathlib import Path
 from types import TracebackType
 
@@ -10,17 +11,19 @@ import torch
 import trainmend
 
 _OURS = str(Path(trainmend.__file__).parent)
-_TORCH = str(Path(torch.__file__).parent)
-_PLUMBING = (_OURS, torch._ops.__file__, sysconfig.get_path("stdlib") + "/contextlib.py")
+_PLUMBING = (_OURS, torch._ops.__file__, contextlib.__file__)
 
 
 def raised_by_job(error: BaseException) -> bool:
-    """Whether the job's code raised it while ours was running, as a signal handler can."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        file = frame.f_code.co_filename
-        library = "-packages" not in file and file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
-        if not library and not file.startswith((_OURS, _TORCH)):
-            return True
+    """Whether a signal handler of the job's raised it while our code was running.
+
+    A handler is known by its argument: the very frame that it interrupted.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in pairwise(frames):
+        for value in frame.f_locals.values():
+            if value is interrupted or (type(value) is tuple and any(item is interrupted for item in value)):
+                return True
     return False
 
 

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from trainmend.frameworks.torch.engine import Engine
 from trainmend.frameworks.torch.faults import without_our_frames
 from trainmend.frameworks.torch.saved import Saved, set_data
-from trainmend.frameworks.torch.session import in_backward
+from trainmend.frameworks.torch.side_effects import UNSEEN_BYTES_PER_ELEMENT, leave_if_shy
 from trainmend.frameworks.torch.storages import is_dense, is_weight
 
 _C: Any = torch._C
@@ -62,8 +62,8 @@ class _SavedTensors:
         except BaseException as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
-        if handle.mode_shy and in_backward() and _C._len_torch_dispatch_stack() == 1:
-            _C._pop_torch_dispatch_stack(None)  # autograd puts its thread's state back after each node
+        if leave_if_shy():
+            self._engine.make_room(UNSEEN_BYTES_PER_ELEMENT * tensor.numel())
         return tensor
 
     def push(self) -> None:

@@ -11,17 +11,20 @@ from trainmend.frameworks.torch.storages import Geometry
 
 set_data = torch._C.TensorBase.data.__set__  # type: ignore[attr-defined]
 
-# These backward formulas take another, differently rounded, path when they see a dispatch mode.
-_MODE_SHY = {"ProdBackward0", "ProdBackward1", "CumprodBackward0", "LinalgDetBackward0"}
-
 
 class Saved:
     """Either holds its tensor, or names a block that the scheduler may drop and replay."""
 
     __slots__ = (
-        "__weakref__", "_geometry", "_tensor", "_version", "block", "mode_shy", "on_release", "origin",
+        "__weakref__",
+        "_geometry",
+        "_tensor",
+        "_version",
+        "block",
+        "on_release",
+        "origin",
         "position",
-    )  # fmt: skip
+    )
 
     def __init__(self, tensor: Tensor) -> None:
         self.block: Block | None = None
@@ -32,7 +35,6 @@ class Saved:
         # An output that held itself through its own node would never be freed.
         self._tensor = tensor if node is None else tensor.detach()
         is_output = node is not None and node._sequence_nr() == torch._C._autograd._get_sequence_nr() - 1
-        self.mode_shy = is_output and type(node).__name__ in _MODE_SHY
         # Autograd keeps an input itself, and so would see `tensor.data = other`.
         self.origin = None if is_output or isinstance(tensor, torch.nn.Parameter) else weakref.ref(tensor)
 

@@ -37,7 +37,7 @@ class Tape:
     def __init__(self, device: torch.device, on_rewrite: Callable[[Block, UntypedStorage], None]) -> None:
         self.device = device
         # Native extensions write to memory behind the dispatcher's back. While auditing, checksums
-        # find them out, and what they write to is kept from then on.
+        # find them out, and the operators whose results they write to stay under audit for good.
         self.auditing = True
         self._distrusted: set[str] = set()
         self._on_rewrite = on_rewrite
@@ -70,7 +70,7 @@ class Tape:
         draw: Draw | None,
     ) -> Call | None:
         """What it takes to run this call again, if that can be done. The inputs are all dense."""
-        if not traits.replayable or traits.name in self._distrusted:
+        if not traits.replayable:
             return None
         if any(tensor.device != self.device and (tensor.dim() or not tensor.is_cpu) for tensor in inputs):
             return None
@@ -153,7 +153,9 @@ class Tape:
 
     def _attach(self, block: Block, storage: UntypedStorage) -> Block:
         block.live = weakref.ref(storage)
-        block.checksum = checksum(storage) if self.auditing else None
+        assert isinstance(block.op, Call)
+        audited = self.auditing or block.op.traits.name in self._distrusted
+        block.checksum = checksum(storage) if audited else None
         self._made[storage] = block
         return block
 
