@@ -171,7 +171,7 @@ class Refusal:
     device: Literal["cpu", "cuda"]
     budget: int
     smallest: int  # the least budget that would work
-    state: int  # weights, gradients, optimizer state and other fixed memory
+    state: int  # weights, gradients, optimizer state and other fixed memory; 0 if not measured
     at_least: bool = False  # `smallest` is only a lower bound
 
 

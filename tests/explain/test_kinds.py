@@ -163,6 +163,10 @@ def test_a_run_that_finished_is_none(explain, log):
     assert (answer.cause, answer.confidence, answer.fixes) == ("none", "likely", ())
 
 
+def test_a_metric_named_like_an_exception_is_no_failure():
+    assert samples.explain("epoch 1 acc 0.7\nepoch 2 acc 0.9\nMeanAbsoluteError: 0.21").cause == "none"
+
+
 @pytest.mark.parametrize("name", ["RuntimeError", "ledger.QuotaExceeded"])
 def test_an_unfamiliar_exception_is_unknown_with_its_frame(explain, name):
     answer = explain(traceback(f"{name}: shard 7 is sealed", ("feed.py", "lease", "ledger.take(shard)")))

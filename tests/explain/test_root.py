@@ -92,6 +92,10 @@ def test_a_shell_scripts_last_words_do_not_undo_a_crash():
     assert explain(traceback(MISSING) + "Training complete\n").cause == "data.missing-path"
 
 
+def test_a_stack_that_was_cut_short_gives_way_to_any_symptom():
+    assert explain(traceback("") + "step 3\n" * 900 + "Killed\n").cause == "host-memory.exhausted"
+
+
 def test_a_loss_that_stays_nan_is_a_failure_though_the_run_finishes():
     log = "step 1 loss 3.1\nstep 2 loss nan\nstep 3 loss nan\nTraining complete\n"
     assert explain(log).cause == "numeric.non-finite"

@@ -239,6 +239,7 @@ CASES = {
     "omp-threads": ("Setting OMP_NUM_THREADS environment variable", "OMP: Error #15"),
     "process-group": ("destroy_process_group() was not called", "init_process_group() was not called"),
     "complains-of-memory": ("it ran out of GPU memory", "zoom 2 is out of range"),
+    "complains-that-memory-fills": ("the GPU memory fills up", "the GPU memory is 8 GB"),
     "complains-of-memory-in-chinese": ("总是显存不够", "显存是 16G"),
     "complains-at-small-batch": ("my batch size is already small", "my batch size is 128"),
     "complains-at-small-batch-adjective": ("with a smaller batch", "reduce_batch_norm"),

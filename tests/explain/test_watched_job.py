@@ -6,7 +6,9 @@ import sys
 import pytest
 from explain.samples import advice, alternatives, explain_job, sample, traceback
 
+from trainmend.diagnosis import diagnose
 from trainmend.facts import Job, Refusal
+from trainmend.logs import Log, read_facts
 from trainmend.sizes import GIB, MIB
 
 COMMAND = ("fit.py", "--name", "a b")
@@ -68,6 +70,18 @@ def test_a_real_crash_gives_the_users_frame(tmp_path):
     assert (answer.cause, answer.location.line, answer.location.function) == ("unknown", 4, "step")
     assert answer.location.code is None
     assert "SIGABRT" in answer.notes[0]
+
+
+def test_an_abort_takes_its_place_from_a_stack_dump_in_another_log():
+    dump = "Fatal Python error: Aborted\n\nCurrent thread 0x1 (most recent call first):\n"
+    dump += '  File "a.py", line 7 in forward\n'
+    facts = read_facts(
+        [Log.from_text("  what():  std::bad_alloc\n", "stderr"), Log.from_text(dump, "stacks")]
+    )
+    facts.job = Job(signal=6, framework="pytorch", command=("a.py",))
+    answer = diagnose(facts, "en")
+    assert (answer.cause, answer.location.line) == ("host-memory.exhausted", 7)
+    assert answer.fixes[0].code == "trainmend run --memory SIZE a.py"
 
 
 def test_a_job_that_had_a_budget_is_not_told_to_set_one():

@@ -58,15 +58,17 @@ def find_failures(facts: Facts) -> tuple[list[Failure], list[Failure]]:
     standing.sort(key=_root_first)
     if standing and not standing[0].error:
         # A symptom that was only logged borrows its place in the code from the exception that followed.
-        sequel = next((sign for sign in standing if sign.error and _same_process(sign, standing[0])), None)
-        standing[0] = replace(standing[0], error=sequel.error if sequel else ())
+        # A watched job's stack dump may be in a log of its own.
+        root = standing[0]
+        sequels = (sign.error for sign in standing if sign.error and (facts.job or _same_process(sign, root)))
+        standing[0] = replace(root, error=next(sequels, ()))
     return standing, survived
 
 
 def _root_first(sign: Failure) -> tuple[int, ...]:
     """By weight, then by kind. Of two lines that say the same, the message beats the `raise` that made it."""
     if not sign.symptom:
-        return (-sign.weight,)
+        return -sign.weight, len(_PRECEDENCE)
     is_quoted_code = any(
         frame.source.offset < sign.source.offset and frame.code and frame.code in sign.source.text
         for frame in sign.frames

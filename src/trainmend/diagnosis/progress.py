@@ -26,4 +26,6 @@ def distinct_steps(facts: Iterable[Fact], after: Source | None = None) -> list[F
 
 def _is_one_report(first: Source, second: Source) -> bool:
     on_one_line = (first.file, first.line) == (second.file, second.line)
-    return on_one_line and second.offset - first.offset < _LONGEST_REPORT
+    # Excerpts of one record differ only if it was too long to be quoted whole.
+    in_one_record = first.text == second.text or len(first.text) > _LONGEST_REPORT // 3
+    return on_one_line and in_one_record and second.offset - first.offset < _LONGEST_REPORT

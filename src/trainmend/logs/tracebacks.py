@@ -28,6 +28,7 @@ _IN_TEXT = re.compile(
 )
 _UNFAMILIAR_IN_TEXT = re.compile(rf"(?<=[)\]^] )({_NAME}(?:[A-Z][a-z]{{1,20}}){{2,6}}): ")
 _BARE_NAME = re.compile(rf"\s*({_NAME}[A-Z]\w{{1,60}}(?:Error|Exception)): ")
+_A_METRIC = re.compile(r" *\d+\.\d")  # MeanAbsoluteError: 0.21
 _NEXT_STACK = re.compile(
     r'File "[^"\n]{1,400}", line |Traceback \(most|Thread 0x|Current thread 0x|Extension modules:'
 )
@@ -113,6 +114,8 @@ class StackReader:
         if source.offset < self._last_end.get(source.rank, -1000) + 400:
             return  # the last frame has already led to it
         if source.rank not in self._open:
+            if _A_METRIC.match(record, name.end()):
+                return
             self._open[source.rank] = _OpenStack(source, source.offset, self._follows_a_stack(source, 1000))
         self._close(source.rank, Raised(name[1], record[name.end() :].strip()[:300], source))
 

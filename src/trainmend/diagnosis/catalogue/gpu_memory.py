@@ -35,13 +35,14 @@ CAUSES = (
         fixes=(
             Advice(
                 Text(
-                    "Train in mixed precision, which about halves the activations and changes rounding.",
-                    "开启混合精度训练：激活值约减半，舍入结果会有变化。",
+                    "Train in mixed precision, which about halves the activations. With float16 (any card "
+                    "before Ampere), scale the loss too.",
+                    "开启混合精度训练：激活值约减半。使用 float16 时（Ampere 之前的显卡只能用它）还要开启 "
+                    "loss scaling。",
                 ),
                 {
-                    "pytorch": 'with torch.autocast("cuda", dtype=torch.bfloat16):\n'
-                    "    loss = ...  # on cards older than Ampere: float16 and a GradScaler",
-                    "paddle": "with paddle.amp.auto_cast():  # and a paddle.amp.GradScaler\n    loss = ...",
+                    "pytorch": 'with torch.autocast("cuda", dtype=torch.bfloat16):\n    loss = ...',
+                    "paddle": "with paddle.amp.auto_cast():\n    loss = ...",
                     "mindspore": 'model = Model(network, loss_fn, optimizer, amp_level="O2")',
                     "tensorflow": 'keras.mixed_precision.set_global_policy("mixed_float16")',
                 },
@@ -71,7 +72,7 @@ CAUSES = (
                     "Use a card with more memory, or shard the state across several.",
                     "换一张显存更大的卡，或把模型状态切分到多张卡上。",
                 ),
-                {"pytorch": "torch.distributed.fsdp.FullyShardedDataParallel(model)  # or DeepSpeed ZeRO"},
+                {"pytorch": "torch.distributed.fsdp.FullyShardedDataParallel(model)"},
             ),
             Advice(
                 Text(
@@ -215,8 +216,15 @@ CAUSES = (
                 {
                     "pytorch": "total += loss.item()\noutputs.append(output.detach().cpu())",
                     "paddle": "total += float(loss)",
-                    "tensorflow": "keras.backend.clear_session()  # between models",
                 },
+            ),
+            Advice(
+                Text(
+                    "If you build a model for each fold or trial, release the last one first.",
+                    "如果每一折或每次试验都新建模型，请先释放上一个。",
+                ),
+                "keras.backend.clear_session()",
+                only=("tensorflow",),
             ),
         ),
         will_not_help=(Text("A smaller batch: it only fails later.", "减小 batch size：只会推迟失败。"),),

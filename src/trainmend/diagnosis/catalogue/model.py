@@ -35,15 +35,15 @@ CAUSES = (
         fixes=(
             Advice(
                 Text(
-                    "Cast the tensor, where it is made, to the type that the message expects.",
-                    "在生成张量的地方，把它转换成报错信息所要求的类型。",
+                    "Cast the tensor, where it is made, to the type that the message expects. For example:",
+                    "在生成张量的地方，把它转换成报错信息所要求的类型。例如：",
                 ),
                 {
-                    "pytorch": "inputs, labels = inputs.float(), labels.long()  # for example",
-                    "paddle": 'inputs = inputs.astype("float32")  # for example',
-                    "mindspore": "inputs = inputs.astype(mindspore.float32)  # for example",
-                    "tensorflow": "inputs = tf.cast(inputs, tf.float32)  # for example",
-                    "jax": "inputs = inputs.astype(jnp.float32)  # for example",
+                    "pytorch": "inputs, labels = inputs.float(), labels.long()",
+                    "paddle": 'inputs = inputs.astype("float32")',
+                    "mindspore": "inputs = inputs.astype(mindspore.float32)",
+                    "tensorflow": "inputs = tf.cast(inputs, tf.float32)",
+                    "jax": "inputs = inputs.astype(jnp.float32)",
                 },
             ),
         ),
@@ -65,7 +65,7 @@ CAUSES = (
                     "buffers or submodules.",
                     "把落单的张量搬到另一个张量所在的设备；属于模型的张量要注册为 buffer 或子模块。",
                 ),
-                {"pytorch": "x = x.to(other.device)  # .to() returns a new tensor"},
+                {"pytorch": "x = x.to(other.device)"},
             ),
         ),
     ),
@@ -144,7 +144,7 @@ CAUSES = (
                     "make it a plain one.",
                     "找到原地操作（+=、inplace=True、在 backward 之前执行的优化器更新），改成非原地写法。",
                 ),
-                {"pytorch": "torch.autograd.set_detect_anomaly(True)  # shows the forward line"},
+                {"pytorch": "torch.autograd.set_detect_anomaly(True)"},
                 when=(Kind.SAVED_TENSOR_MODIFIED,),
             ),
             Advice(

@@ -17,7 +17,7 @@ STOCK_RECOMPUTATION = (
         {
             "pytorch": "from torch.utils.checkpoint import checkpoint\n"
             "x = checkpoint(block, x, use_reentrant=False)",
-            "paddle": "from paddle.distributed.fleet.utils import recompute  # Paddle 2 and later\n"
+            "paddle": "from paddle.distributed.fleet.utils import recompute  # Paddle 2+\n"
             "x = recompute(block, x, use_reentrant=False)",
         },
         changes_results=True,
@@ -26,14 +26,16 @@ STOCK_RECOMPUTATION = (
     ),
     Advice(
         Text(
-            "Recompute each block's activations in backward instead of keeping them: the batch size stays "
+            "Recompute the activations of the network's repeated cells (BLOCKS) in backward: the batch size "
+            "stays "
             "as it is. Exempt BatchNorm, or its statistics are updated twice. Use graph mode: in PyNative "
             "mode a recomputed Dropout can draw a new mask, and the gradients are then wrong.",
-            "对每个模块开启重计算：反向时重新算出激活值，batch size 保持不变。要把 BatchNorm 排除在外，"
+            "对网络中重复的模块（BLOCKS）开启重计算：反向时重新算出激活值，batch size 保持不变。"
+            "要把 BatchNorm 排除在外，"
             "否则其统计量会更新两次。请使用 Graph 模式：PyNative 模式下重计算的 Dropout 可能生成新的掩码，"
             "导致梯度出错。",
         ),
-        "for block in BLOCKS:  # the network's repeated cells\n"
+        "for block in BLOCKS:\n"
         "    block.recompute()\n"
         "    for _, cell in block.cells_and_names():\n"
         "        if isinstance(cell, nn.BatchNorm2d):\n"

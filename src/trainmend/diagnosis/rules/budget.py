@@ -35,7 +35,7 @@ def refused(case: Case, refusal: Refusal) -> Finding:
         summary=_SUMMARY.fill(budget=format_size(refusal.budget)),
         notes=[
             (_AT_LEAST if refusal.at_least else _SMALLEST).fill(smallest=smallest),
-            _STATE.fill(state=format_size(refusal.state)),
+            *([_STATE.fill(state=format_size(refusal.state))] if refusal.state else []),
             _UNTOUCHED,
         ],
         fixes=[

@@ -139,7 +139,11 @@ def _undecided(case: Case, symptom: Fact, library: str) -> Finding:
     # Creating the library's handle is an allocation. Running a kernel is where builds disagree.
     reading = case.facts.last(Kind.GPU_FREE, moment="failure")
     had_room = reading and (reading.number("free") or 0) > (reading.number("capacity") or 0) / 2
-    if had_room or symptom.text("status") in ("EXECUTION_FAILED", "NOT_SUPPORTED"):
+    status = symptom.text("status")
+    in_a_kernel = status in ("EXECUTION_FAILED", "NOT_SUPPORTED") or (
+        status == "INTERNAL_ERROR" and case.steps
+    )
+    if had_room or in_a_kernel:
         ranked = [_VERSION, own_memory, _NEIGHBOUR]
     else:
         ranked = [own_memory, _NEIGHBOUR, _VERSION]

@@ -1,5 +1,6 @@
 """Tells the ways to run out of device memory apart, by the message's figures and the phase."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 from trainmend.diagnosis.case import Case
@@ -135,6 +136,8 @@ def _by_phase(case: Case, symptom: Fact, card: Card) -> Finding:
         return _explained("gpu-memory.resident-data")
     in_a_step = case.phase in (Phase.FORWARD, Phase.BACKWARD, Phase.EVALUATION) or case.steps
     if symptom.text("below_allocator") and not in_a_step:
+        if case.facts.first(Kind.FEATURE_MAP):  # the network had just been laid out
+            return replace(model_state(case, card), confidence="possible")
         alternatives = {"gpu-memory.activations": _MAY_BE_SIZE, "gpu-memory.model-state": _MAY_BE_STATE}
         return Finding("gpu-memory.other-process", "possible", notes=[_NO_CONTEXT], alternatives=alternatives)
     return _activations(case, card)

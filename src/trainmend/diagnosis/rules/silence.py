@@ -88,28 +88,27 @@ def no_failure_shown(case: Case) -> Finding:
         return Finding("env.no-gpu-used", "likely", evidence=[skipped.source])
     if end := _end_of_training(case):
         return Finding("none", "likely", evidence=[end.source])
-    if case.steps and not complains:
-        return Finding("none", "possible", _STILL_RUNNING, [_NO_END], [case.steps[-1].source])
+    epochs = facts.all(Kind.COUNTER, unit="epoch")
+    progress = case.steps or (epochs if len({epoch.number("count") for epoch in epochs}) > 1 else [])
+    if progress and not complains:
+        return Finding("none", "possible", _STILL_RUNNING, [_NO_END], [progress[-1].source])
     return _cut_short(case)
 
 
 def _end_of_training(case: Case) -> Fact | None:
     facts = case.facts
     ends = [end for end in facts.all(Kind.FINISHED) if case.steps or not end.text("of_anything")]
-    epoch = facts.last(Kind.COUNTER, unit="epoch") or facts.last(Kind.COUNTER)
-    is_last = epoch and epoch.number("total") and epoch.number("count") == epoch.number("total")
-    if epoch and is_last and case.steps and case.steps[-1].source.offset > epoch.source.offset:
-        ends.append(case.steps[-1])
-    # One stage may finish and another begin.
-    last_step = case.steps[-1].source if case.steps else None
-    return next(
-        (
-            end
-            for end in reversed(ends)
-            if not last_step or end.source.file != last_step.file or end.source.line >= last_step.line - 3
-        ),
-        None,
-    )
+    counter = facts.last(Kind.COUNTER, unit="epoch") or facts.last(Kind.COUNTER)
+    is_last = counter and counter.number("total") and counter.number("count") == counter.number("total")
+    if counter and is_last and case.steps and case.steps[-1].source.offset > counter.source.offset:
+        return ends[-1] if ends else case.steps[-1]
+    return ends[-1] if ends and not _starts_again(case, ends[-1]) else None
+
+
+def _starts_again(case: Case, end: Fact) -> bool:
+    """One stage may finish and another begin."""
+    file, offset = end.source.file, end.source.offset
+    return sum(step.source.file == file and step.source.offset > offset for step in case.steps) > 3
 
 
 def _cut_short(case: Case) -> Finding:

@@ -31,8 +31,7 @@ _GUARD = Advice(
         "在损失函数里加保护：每一层都要在目标与 anchor 匹配之后判断是否为空，而不只是在匹配之前。"
         "为空的层没有正样本，但背景损失照常计算。",
     ),
-    "if MATCHED.shape[0] == 0:  # after the anchor filter\n"
-    "    ...  # record empty indices for this level, then continue",
+    "if MATCHED_TARGETS.shape[0] == 0:\n    RESULTS.append(EMPTY)\n    continue",
 )
 _LARGER_BATCH = Advice(
     Text(

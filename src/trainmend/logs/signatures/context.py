@@ -26,9 +26,19 @@ def _phase(name: str, phase: str, *anchors: str) -> Signature:
 
 
 SIGNATURES = (
-    _framework("pytorch", "/torch/", "\\torch\\", "torch.", "PyTorch", "pytorch", "c10::"),
+    _framework("pytorch", "/torch/", "\\torch\\", "torch.", "PyTorch", "pytorch", "/torchvision/", "c10::"),
     _framework(
-        "paddle", "/paddle/", "\\paddle\\", "paddle.", "paddle::", "paddlepaddle", "ppdet", "ppocr", "ppcls"
+        "paddle",
+        "/paddle/",
+        "\\paddle\\",
+        "paddle.",
+        "paddle::",
+        "paddlepaddle",
+        "Please NOTE: device: ",
+        "hl_cuda_device.cc",
+        "ppdet",
+        "ppocr",
+        "ppcls",
     ),
     _framework("mindspore", "mindspore", "MindSpore"),
     _framework("tensorflow", "tensorflow", "TensorFlow", "keras", "ms/step"),
@@ -86,7 +96,17 @@ SIGNATURES = (
         then=rf"(?P<free>{SIZE}) free, (?P<capacity>{SIZE}) total",
         says={"moment": "failure"},
     ),
-    Signature("host-listed", Kind.HOST_LISTED, ("platform Host",)),
+    Signature(
+        "host-listed",
+        Kind.HOST_LISTED,
+        (
+            "platform Host",
+            "Could not find cuda drivers",
+            "GPU available: False",
+            "Using device: cpu",
+            "Using cpu device",
+        ),
+    ),
     _setting(
         "mixed-precision-option",
         "mixed-precision",
@@ -159,7 +179,7 @@ SIGNATURES = (
     Signature(
         "finite-loss",
         Kind.PROGRESS,
-        ("loss", "Loss"),
+        ("loss", "Loss", ", Cost"),
         then=r"""['"]?(?: is|:| =|=)? {0,3}\[?(?:tensor\()?-?\d{1,9}\.\d""",
     ),
     Signature(
@@ -222,7 +242,7 @@ SIGNATURES = (
         "operator-backward",
         "backward",
         "node:Gradients/",
-        "name: Gradients/",
+        "Gradients/Default/",
         "node gradient_tape/",
         "/gradients/",
         "node gradients/",

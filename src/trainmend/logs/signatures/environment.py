@@ -79,7 +79,8 @@ SIGNATURES = (
         Kind.LIBRARY_MISSING,
         (": cannot open shared object file",),
         before=r"(?P<library>(?<![\w.+-])[\w.+-]{1,80})",
-        unless=_ONLY_A_WARNING + "|Could not load dynamic library|Could not dlopen",
+        unless=_ONLY_A_WARNING
+        + "|Could not load dynamic library|Could not dlopen|Unable to initialize backend",
     ),
     Signature(
         "library-not-loaded",

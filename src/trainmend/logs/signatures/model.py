@@ -5,7 +5,9 @@ from trainmend.logs.signatures.signature import EMPTY_SHAPE, Signature
 
 
 def _shapes_differ(name: str, *anchors: str, then: str = "") -> Signature:
-    return Signature(name, Kind.SHAPES_DIFFER, anchors, then=then, figures=(EMPTY_SHAPE,), reach=None)
+    return Signature(
+        name, Kind.SHAPES_DIFFER, anchors, then=then, unless="Warning", figures=(EMPTY_SHAPE,), reach=None
+    )
 
 
 SIGNATURES = (
@@ -20,7 +22,15 @@ SIGNATURES = (
         "is invalid for input of size",
         "size mismatch, m1",
         "must be the same as input size",
-        "Using a target size (torch.Size([0",
+        "that is different to the input size",
+        "(batched) input to conv",
+        "D input (got ",
+        "Expected size for first two dimensions of batch2",
+        "size mismatch (got input",
+        "Expected hidden[0] size",
+        "Expected hidden size",
+        "number of dimensions in the tensor input does not match",
+        "Expected more than 1 value per channel when training",
         "Kernel size can't be greater than actual input size",
         "Output size is too small",
         "shape mismatch: ",
@@ -149,6 +159,7 @@ SIGNATURES = (
         (
             "PytorchStreamReader failed",
             "invalid load key",
+            "Unsupported operand ",
             "pickle data was truncated",
             "EOFError: Ran out of input",
             "unexpected EOF, expected",
@@ -201,6 +212,8 @@ SIGNATURES = (
             "invalid value (nan) encountered",
             "is non-finite, so it cannot be clipped",
             "Input contains NaN",
+            "probability tensor contains either `inf`, `nan`",
+            "to satisfy the constraint Real()",
             "input_val >= zero && input_val <= one",
         ),
     ),

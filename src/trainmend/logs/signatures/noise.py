@@ -32,6 +32,14 @@ SIGNATURES = (
         says={"topic": "memory"},
     ),
     Signature(
+        "complains-that-memory-fills",
+        Kind.COMPLAINT,
+        ("memory ", "VRAM "),
+        then=r"(?:blows up|fills up|runs out|ran out|explodes|is (?:full|exhausted|not enough)|error\b)",
+        unless=_NOT_A_PERSON,
+        says={"topic": "memory"},
+    ),
+    Signature(
         "complains-of-memory-in-chinese",
         Kind.COMPLAINT,
         ("显存", "内存"),
@@ -44,7 +52,7 @@ SIGNATURES = (
         Kind.COMPLAINT,
         ("batch", "Batch", "bs"),
         then=r"(?i:[ _]?size)?(?:[^\n。，,.]{0,14}(?:小|[到为成] ?[124](?!\d))"
-        r"| (?:\w+ ){0,4}(?:small|tiny|low|(?:to|of|is) [124]\b))",
+        r"| (?:\w+ ){0,4}(?:small|tiny|low|(?:to|of|is) [124]\b)| [124]\b)",
         says={"topic": "small-batch"},
     ),
     Signature(

@@ -40,6 +40,8 @@ SIGNATURES = (
             "Cannot re-initialize CUDA in forked subprocess",
             "An attempt has been made to start a new process",
             "Can't pickle ",
+            "grad can be implicitly created only for scalar outputs",
+            "optimizer got an empty parameter list",
             "Can't call numpy() on Tensor that requires grad",
             "TracerBoolConversionError: ",
             "TracerArrayConversionError: ",
