@@ -101,7 +101,9 @@ def test_inputs_that_change_size(device):
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_convolution_large_enough_to_be_split(layout):
     def job():
-        model = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 8, 3)).to(memory_format=layout)
+        model = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 16, 3), nn.Conv2d(16, 8, 3)).to(
+            memory_format=layout
+        )
         return train(model, lambda: torch.randn(4, 3, 80, 80), "cpu", steps=2)
 
     assert_exact(job)

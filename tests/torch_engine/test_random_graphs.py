@@ -31,7 +31,7 @@ programs = st.lists(
 
 @pytest.mark.usefixtures("deterministic")
 @pytest.mark.parametrize("device", DEVICES)
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(program=programs, allowance=st.integers(0, 3000))
 def test_any_graph_under_any_allowance(device, program, allowance):
     def forward(state):

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from trainmend.memory.graph import Op, Value
 
 SMALLEST = 4096  # dropping less than a page frees nothing
-DAMPING = 0.5
+_DAMPING = 0.5  # on the wait: undamped, it drops costly early values before cheap late ones
 
 
 def price(value: Value) -> float:
@@ -81,5 +81,5 @@ class Ranking:
         assert value.op is not None
         # Backward retraces forward, so the distance from here is the wait in either direction.
         needed_at = value.saves[-1] if value.saves else value.op.position
-        wait: float = (abs(self.now - needed_at) + 1) ** DAMPING
+        wait: float = (abs(self.now - needed_at) + 1) ** _DAMPING
         return work / (value.size * wait)

@@ -1,5 +1,6 @@
 """The memory of a job on the CPU: its resident size, less the interpreter and its libraries. Linux only."""
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -10,11 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from trainmend.sizes import KIB, MIB
+from trainmend.sizes import GIB, KIB, MIB
 
 T = TypeVar("T")
 _STATM = Path("/proc/self/statm")
 _M_MMAP_THRESHOLD = -3
+_TOUCHED_PER_SECOND = 8 * GIB  # the fastest that an operator makes fresh pages resident
 
 
 def supported() -> bool:
@@ -60,19 +62,40 @@ class _Sampler:
     """
 
     def __init__(self) -> None:
-        self.highest = (0, 0)
-        self.watching = threading.Event()
+        self._watching = threading.Event()
+        self._resident = self._mapped = 0
+        self._last = self._longest_gap = 0.0
         threading.Thread(target=self._watch, name="trainmend-sampler", daemon=True).start()
+
+    def __enter__(self) -> None:
+        self._resident = self._mapped = 0
+        self._last, self._longest_gap = time.perf_counter(), 0.0
+        self._watching.set()
+
+    def __exit__(self, *_: object) -> None:
+        self._watching.clear()
+        self._sample()
+
+    def scratch(self) -> int:
+        """How far the resident size has fallen from its peak."""
+        resident, mapped = _sizes()
+        seen = self._resident - resident
+        # The peak may lie between two samples. It is no more than was mapped, which is hard to miss.
+        possible = min(self._mapped - mapped, seen + int(self._longest_gap * _TOUCHED_PER_SECOND))
+        return max(0, seen, possible)
 
     def _watch(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the job's
-        while self.watching.wait():
-            try:
-                resident, mapped = _sizes()
-            except OSError:  # the job has used up its descriptors; it will hear of that itself
-                resident = mapped = 0
-            self.highest = max(self.highest[0], resident), max(self.highest[1], mapped)
+        while self._watching.wait():
+            self._sample()
             time.sleep(0.0002)
+
+    def _sample(self) -> None:
+        with contextlib.suppress(OSError):  # the job has used up its descriptors, and will hear of it
+            resident, mapped = _sizes()
+            self._resident, self._mapped = max(self._resident, resident), max(self._mapped, mapped)
+        now = time.perf_counter()
+        self._last, self._longest_gap = now, max(self._longest_gap, now - self._last)
 
 
 class ResidentMeter:
@@ -104,14 +127,8 @@ class ResidentMeter:
     def measure(self, call: Callable[[], T]) -> tuple[T, int]:
         sampler = self._sampler = self._sampler or _Sampler()
         mark = peak_resident_size()
-        sampler.highest = (0, 0)
-        sampler.watching.set()
-        try:
+        with sampler:
             result = call()
-        finally:
-            sampler.watching.clear()
-        (top_resident, top_mapped), (resident, mapped) = sampler.highest, _sizes()
         if (new_mark := peak_resident_size()) > mark:
-            return result, max(0, new_mark - resident)  # a new record is exact
-        # A sample can miss the instant at which the last page is touched, but seldom the mapping.
-        return result, max(0, top_resident - resident, top_mapped - mapped)
+            return result, max(0, new_mark - resident_size())  # a new record is exact
+        return result, sampler.scratch()

@@ -17,7 +17,6 @@ from trainmend.frameworks.torch.saved import Saved
 from trainmend.frameworks.torch.session import Session, Step, in_backward
 from trainmend.frameworks.torch.side_effects import faithful
 from trainmend.frameworks.torch.storages import is_dense
-from trainmend.frameworks.torch.thrifty import THRIFTY
 from trainmend.memory.budget import Budget, Listener
 from trainmend.memory.meter import Meter
 
@@ -56,7 +55,7 @@ class Engine:
             return faithful(func, args)(*args, **kwargs)
         step = None if session.idle else self._guarded(session.before, func, traits, args, kwargs)
         self._stop_if_refused()
-        kernel = faithful(THRIFTY.get(func, func) if step else func, args)
+        kernel = faithful(step.kernel if step else func, args)
         result, scratch = self._call(session, step, traits, lambda: kernel(*args, **kwargs))
         if step:
             self._guarded(session.after, step, args, result, scratch)

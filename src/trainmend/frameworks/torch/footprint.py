@@ -33,6 +33,7 @@ class Footprint:
     cost: float = 0.0
     measured: bool = False
     large: bool = True
+    frees: int = 0  # of its inputs, before it makes its outputs
 
 
 def _signature(values: Sequence[Any]) -> Hashable:
@@ -64,16 +65,17 @@ class Footprints:
         args: Sequence[Any],
         kwargs: dict[str, Any],
         inputs: list[Tensor],
+        frees: int,
     ) -> Footprint:
-        key = func, _signature(args), _signature(list(kwargs.values())) if kwargs else None
+        key = func, frees, _signature(args), _signature(list(kwargs.values())) if kwargs else None
         footprint = self._known.get(key)
         if footprint is None:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
             read = self._bytes(inputs)
             made = self._guess_outputs(func, traits, args, kwargs, read)
-            need = made + _guess_scratch(traits, args, inputs, read, made)
-            footprint = self._known[key] = Footprint(need, large=read + made >= _WORTH_MEASURING)
+            need = made + _guess_scratch(traits, args, inputs, read, made) - frees
+            footprint = self._known[key] = Footprint(need, large=read + made >= _WORTH_MEASURING, frees=frees)
             if footprint.large and func not in self._used:
                 self._used.add(func)
                 footprint.need += _FIRST_USE
@@ -92,7 +94,7 @@ class Footprints:
         old = {id(tensor.untyped_storage()) for tensor in inputs}
         # Filling blank memory is what makes it resident.
         new = [tensor for tensor in outputs if traits.fills or id(tensor.untyped_storage()) not in old]
-        footprint.need = self._bytes(new) + scratch
+        footprint.need = max(0, self._bytes(new) + scratch - footprint.frees)
         footprint.cost = work(traits, args, inputs, outputs)
         footprint.measured = True
 

@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainmend.frameworks.torch.engine import Engine
 from trainmend.frameworks.torch.faults import without_our_frames
-from trainmend.frameworks.torch.saved import Saved, set_data
+from trainmend.frameworks.torch.saved import Saved
 from trainmend.frameworks.torch.side_effects import UNSEEN_BYTES_PER_ELEMENT, leave_if_shy
-from trainmend.frameworks.torch.storages import is_dense, is_weight
+from trainmend.frameworks.torch.storages import is_dense, is_weight, set_data
 
 _C: Any = torch._C
 # Through these, NumPy, Triton or CuPy can write to a tensor without calling an operator.

@@ -9,7 +9,7 @@ from torch import Tensor, UntypedStorage
 
 from trainmend.frameworks.torch.calls import Block, Call
 from trainmend.frameworks.torch.saved import Saved
-from trainmend.frameworks.torch.storages import has_tensors, is_dense
+from trainmend.frameworks.torch.storages import is_dense, tensors_on
 from trainmend.frameworks.torch.tape import Tape
 from trainmend.memory.budget import Budget
 from trainmend.memory.graph import Op, Value, sources
@@ -79,6 +79,15 @@ class Keeper:
                     self.unsave(handle.block, handle.position)
                 handle.hold(tensor)
 
+    def give_up(self, tensor: Tensor) -> bool:
+        """If backward is using this tensor for the last time, leave its memory to that one tensor."""
+        storage = tensor.untyped_storage()
+        block = self.tape.find(storage)
+        if block is None or len(block.saves) != 1 or tensors_on(storage) != 1:
+            return False
+        self.scheduler.drop(block)
+        return True
+
     def finish_pass(self) -> Tally:
         tally = self.scheduler.finish_pass()
         self.tape.forget_unwanted()
@@ -133,7 +142,7 @@ class Keeper:
 
     def in_use(self, value: Value) -> bool:
         assert isinstance(value, Block)
-        return (storage := value.storage()) is not None and has_tensors(storage)
+        return (storage := value.storage()) is not None and tensors_on(storage) > 0
 
     def may_drop(self, value: Value) -> bool:
         assert isinstance(value, Block)

@@ -7,9 +7,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from trainmend.frameworks.torch.calls import Block
-from trainmend.frameworks.torch.storages import Geometry
-
-set_data = torch._C.TensorBase.data.__set__  # type: ignore[attr-defined]
+from trainmend.frameworks.torch.storages import Geometry, set_data
 
 
 class Saved:

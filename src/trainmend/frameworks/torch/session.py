@@ -1,8 +1,9 @@
 """One job's training on one device: joins the tape, the scheduler and the budget."""
 
+import functools
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 
+from trainmend.frameworks.torch import convolutions
 from trainmend.frameworks.torch.calls import Call
 from trainmend.frameworks.torch.footprint import Footprint, Footprints
 from trainmend.frameworks.torch.keeper import Keeper
@@ -28,6 +30,7 @@ _TRACED_PASSES = 3  # with gradient accumulation the first update may be far off
 class Step:
     """An operator that is about to run."""
 
+    kernel: Callable[..., Any]
     traits: Traits
     inputs: list[Tensor]
     footprint: Footprint
@@ -74,7 +77,12 @@ class Session:
         if not self.budget.judged:
             self._weights.update(tensor.untyped_storage() for tensor in inputs if is_weight(tensor))
 
-        footprint = self._footprints.expect(func, traits, args, kwargs, inputs)
+        kernel: Callable[..., Any] = func
+        frees = 0
+        if convolutions.worth_splitting(func, args):
+            frees = args[1].nbytes if convolutions.owns_image() and keeper.give_up(args[1]) else 0
+            kernel = functools.partial(convolutions.weights_first, free_image=bool(frees))
+        footprint = self._footprints.expect(func, traits, args, kwargs, inputs, frees)
         cornered = not keeper.scheduler.make_room(footprint.need)
         draw = Draw(traits.argument("generator", args, kwargs), self.device) if traits.random else None
         call = None
@@ -82,7 +90,7 @@ class Session:
             call = keeper.tape.freeze(func, traits, args, kwargs, inputs, draw)
         keeper.before_write(written)
         fixed = keeper.fixed_bytes() if keeper.recorder or cornered else 0
-        return Step(traits, inputs, footprint, call, draw, fixed, cornered)
+        return Step(kernel, traits, inputs, footprint, call, draw, fixed, cornered)
 
     def after(self, step: Step, args: Sequence[Any], result: Any, scratch: int) -> None:
         footprint, keeper = step.footprint, self.keeper

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 _ALIGNMENT = 64
+set_data = torch._C.TensorBase.data.__set__  # type: ignore[attr-defined]
 
 
 class Geometry(NamedTuple):
@@ -49,9 +50,9 @@ def covers_storage(tensor: Tensor) -> bool:
     return tensor.nbytes == tensor.untyped_storage().nbytes() and 0 not in tensor.stride()
 
 
-def has_tensors(storage: UntypedStorage) -> bool:
-    """Whether any tensor is a view of the storage. Its Python object counts as one user."""
-    return bool(torch._C._storage_Use_Count(storage._cdata) > 1)
+def tensors_on(storage: UntypedStorage) -> int:
+    """How many tensors are views of the storage. Its Python object is a user too."""
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
 
 
 def as_bytes(storage: UntypedStorage) -> Tensor:
