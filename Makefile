@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test lint demo bench gpu-check
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/test.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: .venv/demo.installed
+	$(BIN)/python demo/demo.py
+
+# The benchmarks need timm, torchvision and transformers, so they have an environment of their own.
+bench: .venv-bench/bench.installed
+	.venv-bench/bin/python benchmarks/memory.py
+	.venv-bench/bin/python benchmarks/operator_sweep.py
+
+gpu-check: .venv-bench/bench.installed
+	PYTHON=.venv-bench/bin/python benchmarks/gpu_check.sh
+
+# Dependency groups need pip 25.1.
+%/pyvenv.cfg:
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet "pip>=25.1" || { rm $@; exit 1; }
+.PRECIOUS: %/pyvenv.cfg
+
+.venv/%.installed: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable . --group $*
+	touch $@
+
+.venv-bench/bench.installed: pyproject.toml | .venv-bench/pyvenv.cfg
+	.venv-bench/bin/python -m pip install --quiet --editable . --group bench
+	touch $@

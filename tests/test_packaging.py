@@ -1,0 +1,59 @@
+"""The built package works away from the checkout, in a Python that has no framework."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import ahocorasick_rs
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT]
+    subprocess.run(build, check=True, capture_output=True)  # the wheel is built from the source archive
+    venv.create(folder / "venv")
+    python = folder / "venv/bin/python"
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index"]
+    subprocess.run([*install, *folder.glob("*.whl")], check=True, capture_output=True)
+    packages = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(folder / "venv")}))
+    (packages / "ahocorasick_rs").symlink_to(Path(ahocorasick_rs.__file__).parent)
+    for shim in Path(ahocorasick_rs.__file__).parents[1].glob("typing_extensions.py"):
+        (packages / shim.name).symlink_to(shim)
+    return python
+
+
+def test_explain_needs_no_framework(python, tmp_path):
+    assert subprocess.run([python, "-c", "import torch"], capture_output=True).returncode
+    log = b"OSError: [Errno 28] No space left on device"
+    answer = subprocess.check_output(
+        [python.with_name("trainmend"), "explain", "--json", "-"], input=log, cwd=tmp_path
+    )
+    assert json.loads(answer)["cause"] == "disk.full"
+
+
+def test_run_reaches_a_python_that_does_not_have_trainmend_on_its_path(python, tmp_path):
+    code = (
+        "import sys, torch; print(sys.modules['trainmend'].__file__); torch.ones(9, requires_grad=True).sin()"
+    )
+    command = [
+        python.with_name("trainmend"),
+        "run",
+        "--lang",
+        "en",
+        "--memory",
+        "1GB",
+        "--",
+        sys.executable,
+        "-c",
+        code,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.stdout.startswith(str(python.parents[1]))
+    assert "budget 1 GiB" in done.stderr
