@@ -61,7 +61,7 @@ def squeezed(allowance=0, may_step_aside=False):
         installed(heard.engine),
     ):
         yield heard
-    assert may_step_aside or not heard.reasons
+    assert may_step_aside or not heard.reasons, heard.reasons
 
 
 def bits(tensor):

@@ -112,6 +112,16 @@ def test_nothing_is_recomputed_while_there_is_room():
     assert (len(heard.tallies), heard.replays) == (4, 0)
 
 
+def test_gates_that_are_computed_in_place_after_being_saved_can_be_dropped():
+    with squeezed() as heard:
+        cell, state = nn.GRUCell(8, 8), torch.zeros(4, 8)
+        for _ in range(10):
+            state = cell(torch.randn(4, 8), state)
+        assert heard.kept_bytes <= 2 * 4 * 24 * 4  # one step's gates
+        handles = list(heard.engine.session.keeper._handles)
+        assert not [handle for handle in handles if not handle.block and handle.tensor().stride() == (24, 1)]
+
+
 def test_a_graph_without_a_backward_pass_is_freed_at_once():
     gc.disable()
     try:

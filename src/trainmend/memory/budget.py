@@ -7,8 +7,10 @@ from trainmend.memory.meter import Meter
 from trainmend.memory.scheduler import Tally
 from trainmend.memory.trace import Event
 from trainmend.memory.verdict import PATIENCE, Refusal, Update, judge
+from trainmend.sizes import MIB
 
 _BLIND_OPERATORS = 16  # the most that run between two readings of the meter
+_NOISE = 2 * MIB
 
 
 class Listener(Protocol):
@@ -43,10 +45,11 @@ class Budget:
         self.refusal: Refusal | None = None
         self._listener = listener
         self._peak = meter.peak()
+        self._fixed = 0
         self._start_pass()
 
     def excess(self, need: int) -> int:
-        """By how much `need` more bytes would pass the limit."""
+        """How much to drop before taking `need` more bytes."""
         # Reading a meter costs more than a small operator, so count upwards while that is safe.
         self._blind += 1
         self._at_most += need
@@ -56,7 +59,17 @@ class Budget:
         self._at_most = self.meter.used() + need
         if self._at_most > self._limit and self.meter.reclaim():
             self._at_most = self.meter.used() + need
-        return self._at_most - self._limit
+        excess = self._at_most - self._limit
+        # Many small tensors go in one round, since each round pays for a `reclaim`.
+        return max(excess, self.size // 64) if excess > 0 else excess
+
+    def beside(self, movable: int) -> int:
+        """The bytes in use beside `movable` ones, not counting freed memory that the allocator sits on."""
+        fixed = self.meter.used() - movable
+        if fixed > self._fixed + _NOISE:
+            self._fixed = fixed = self.meter.used() - movable if self.meter.reclaim() else fixed
+        self._fixed = min(self._fixed, fixed)
+        return fixed
 
     def reached(self, level: int) -> None:
         """The job took, or must take, `level` bytes with nothing left to drop."""

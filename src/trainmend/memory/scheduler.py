@@ -37,8 +37,8 @@ class Backend(Protocol):
 class Tally:
     """What the scheduler has done since it was last asked."""
 
-    saved: int = 0  # bytes
-    dropped: int = 0  # bytes of saved values, each counted once
+    saved: int = 0  # the most bytes saved at once
+    dropped: int = 0  # the most of them that were not kept
     replays: int = 0
     replay_work: float = 0.0
 
@@ -50,13 +50,13 @@ class Scheduler:
         self.kept: dict[Value, None] = {}
         self.kept_bytes = 0
         self.tally = Tally()
-        self._ever_dropped: set[Value] = set()
+        self._saved_bytes = 0
         self._ranking: Ranking | None = None
 
     def save(self, value: Value, data: object, position: int) -> None:
         """Backward will ask for `value`, which can be replayed, when it gets back to `position`."""
         if not value.saves:
-            self.tally.saved += value.size
+            self._saved_bytes += value.size
         value.saves.append(position)
         want(value)
         self._keep(value, data)
@@ -64,7 +64,7 @@ class Scheduler:
     def unsave(self, value: Value, position: int) -> None:
         value.saves.remove(position)
         if not value.saves:
-            self._ever_dropped.discard(value)
+            self._saved_bytes -= value.size
             self.drop(value)
         for abandoned in unwant(value):
             self.drop(abandoned)
@@ -74,6 +74,8 @@ class Scheduler:
     def load(self, value: Value, position: int) -> object:
         """The data of a saved value, recomputed if it was dropped."""
         self.now = position
+        self.tally.saved = max(self.tally.saved, self._saved_bytes)
+        self.tally.dropped = max(self.tally.dropped, self._saved_bytes - self.kept_bytes)
         if not self._present(value):
             self._restore(value)
         return value.data
@@ -116,9 +118,6 @@ class Scheduler:
             if self.backend.in_use(value) or not self.backend.may_drop(value):
                 continue
             self.drop(value)
-            if value.saves and value not in self._ever_dropped:
-                self._ever_dropped.add(value)
-                self.tally.dropped += value.size
             freed += value.size
             if freed >= size:
                 break

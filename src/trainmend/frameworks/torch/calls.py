@@ -19,12 +19,13 @@ from trainmend.memory.graph import Op, Value
 class Block(Value):
     """One version of one storage."""
 
-    __slots__ = ("checksum", "live")
+    __slots__ = ("checksum", "live", "savers")
 
     def __init__(self, storage: UntypedStorage, call: "Call | None" = None, index: int = 0) -> None:
         super().__init__(storage.nbytes(), call, index, None if call else storage)
         self.live: weakref.ref[UntypedStorage] | None = None  # the storage, until someone writes to it
         self.checksum: int | None = None
+        self.savers: list[weakref.ref[Any]] = []  # the handles that name it, or once did
 
     def storage(self) -> UntypedStorage | None:
         if isinstance(self.data, UntypedStorage):

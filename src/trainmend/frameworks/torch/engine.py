@@ -160,7 +160,7 @@ class Engine:
         if not in_backward():
             session.catch_up()
         handle.on_release = lambda block, position: self._release(session, block, position)
-        session.keeper.save(handle, tensor)
+        session.keeper.save(handle)
 
     def _release(self, session: Session, block: Block | None, position: int) -> None:
         """Called from `__del__`: in any thread, and perhaps in the middle of our own bookkeeping."""

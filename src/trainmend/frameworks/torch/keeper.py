@@ -19,6 +19,10 @@ from trainmend.memory.trace import Recorder
 T = TypeVar("T")
 
 
+def _alive(block: Block) -> list[Saved]:
+    return [handle for saver in block.savers if (handle := saver()) is not None]
+
+
 class Keeper:
     def __init__(self, device: torch.device, budget: Budget) -> None:
         self.tape = Tape(device, self._rewritten)
@@ -38,16 +42,17 @@ class Keeper:
         blocks = self.tape.record(call, inputs, result)
         if self.recorder:
             self.recorder.made(call, blocks)
+        # Recurrent cells save one gate, then compute the next in place in the same storage.
+        if isinstance(call.overwrites, Block):
+            for handle in _alive(call.overwrites):
+                if handle.block is None:
+                    self._entrust(handle)
 
-    def save(self, handle: Saved, tensor: Tensor) -> None:
+    def save(self, handle: Saved) -> None:
         self.count += 1
         self._handles.add(handle)
         handle.position = self._clock
-        if is_dense(tensor) and (block := self.tape.find(storage := tensor.untyped_storage())):
-            self.scheduler.save(block, storage, handle.position)
-            handle.entrust(block)
-            if self.recorder:
-                self.recorder.saved(block, handle.position)
+        self._entrust(handle)
 
     def load(self, handle: Saved) -> Tensor:
         block = handle.block
@@ -129,7 +134,7 @@ class Keeper:
     def fixed_bytes(self) -> int:
         """The memory in use that no schedule can change."""
         unkept = self.recorder.unkept_bytes() if self.recorder else 0
-        return self._budget.meter.used() - self.scheduler.kept_bytes - unkept
+        return self._budget.beside(self.scheduler.kept_bytes + unkept)
 
     def bytes_to_copy(self) -> int:
         """What an update of the weights will cost a graph that has outlived its backward pass."""
@@ -160,13 +165,20 @@ class Keeper:
     def cornered(self, need: int) -> None:
         self._budget.reached(self._budget.meter.used() + need)
 
+    def _entrust(self, handle: Saved) -> None:
+        tensor = handle.tensor()
+        if is_dense(tensor) and (block := self.tape.find(storage := tensor.untyped_storage())):
+            self.scheduler.save(block, storage, handle.position)
+            handle.entrust(block)
+            if self.recorder:
+                self.recorder.saved(block, handle.position)
+
     def _rewritten(self, block: Block, storage: UntypedStorage) -> None:
         """Autograd saves memory, not contents: those who saved this block must see what is written to it."""
-        if block.saves:
-            for handle in list(self._handles):
-                if handle.block is block:
-                    self.unsave(block, handle.position)
-                    handle.take_back(storage)
+        for handle in _alive(block):
+            if handle.block is block:
+                self.unsave(block, handle.position)
+                handle.take_back(storage)
         self.scheduler.drop(block)
 
     def _cost_of_outliving(self) -> tuple[int, int]:

@@ -28,6 +28,7 @@ class Saved:
         self.block: Block | None = None
         self.on_release: Callable[[Block | None, int], None] | None = None
         self.position = 0
+        self._geometry: Geometry | None = None
         self._version = tensor._version
         node = tensor.grad_fn
         # An output that held itself through its own node would never be freed.
@@ -42,12 +43,15 @@ class Saved:
 
     def entrust(self, block: Block) -> None:
         """Let go of the storage. An empty alias stays, which shares the tensor's version counter."""
+        if self._geometry is None:  # once only: inside a dispatch mode, an alias gets a new counter
+            self._tensor = self._tensor.detach()
         self._geometry = Geometry.of(self._tensor)
-        self._tensor = self._tensor.detach()
         set_data(self._tensor, self._tensor.new_empty(0))
         self.block = block
+        block.savers.append(weakref.ref(self))
 
     def take_back(self, storage: UntypedStorage) -> None:
+        assert self._geometry is not None
         self.hold(self._geometry.on(storage))
 
     def hold(self, data: Tensor) -> None:
@@ -58,7 +62,7 @@ class Saved:
     def check_version(self) -> None:
         """Autograd skips this check for a tensor that a hook has packed, so it falls to us."""
         if (version := self._tensor._version) != self._version:
-            shape = self._geometry.shape if self.block else self._tensor.shape
+            shape = self._geometry.shape if self.block and self._geometry else self._tensor.shape
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an inplace "
                 f"operation: [{self._tensor.type()} {list(shape)}] is at version {version}; "
@@ -66,7 +70,7 @@ class Saved:
             )
 
     def tensor(self, storage: UntypedStorage | None = None) -> Tensor:
-        if storage is None:
+        if storage is None or self._geometry is None:
             return self._tensor
         tensor = self._tensor.detach()
         set_data(tensor, self._geometry.on(storage))

@@ -89,7 +89,7 @@ class Session:
         if keeper.count and not backward and not _maybe_compiled():
             call = keeper.tape.freeze(func, traits, args, kwargs, inputs, draw)
         keeper.before_write(written)
-        fixed = keeper.fixed_bytes() if keeper.recorder or cornered else 0
+        fixed = keeper.fixed_bytes() if keeper.recorder else 0
         return Step(kernel, traits, inputs, footprint, call, draw, fixed, cornered)
 
     def after(self, step: Step, args: Sequence[Any], result: Any, scratch: int) -> None:
@@ -114,7 +114,6 @@ class Session:
             keeper.tape.auditing = self._passes < _AUDITED_PASSES
             budget.finish_pass(keeper.finish_pass())
         if keeper.recorder and self._passes and (updating or self._passes >= _TRACED_PASSES):
-            budget.meter.reclaim()
             update = first_update(self.device, keeper.fixed_bytes() + keeper.bytes_to_copy())
             budget.judge(keeper.recorder.events, update)
             keeper.recorder = None
