@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from squeezing import DEVICES, assert_exact
+from squeezing import DEVICES, assert_exact, outcome, squeezed
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
+
+from trainmend.frameworks.torch.hooks import COMPILES_UNDER_A_MODE
 
 pytestmark = pytest.mark.usefixtures("deterministic")
 on_each_device = pytest.mark.parametrize("device", DEVICES)
@@ -51,7 +53,7 @@ def convolutional():
         *(nn.Conv2d(8, 8, 3, groups=8), nn.BatchNorm2d(8, momentum=None), nn.ReLU(inplace=True)),
         *(nn.MaxPool2d(2), nn.Dropout2d(0.2), nn.ConvTranspose2d(8, 8, 2, 2), nn.GroupNorm(2, 8), nn.GELU()),
         *(nn.utils.spectral_norm(nn.Conv2d(8, 8, 1)), nn.InstanceNorm2d(8, track_running_stats=True)),
-        nn.RReLU(),
+        *(nn.RReLU(), nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8, affine=False), nn.Tanh(), nn.Conv2d(8, 2, 1)),
     )
 
 
@@ -279,5 +281,8 @@ def test_torch_compile_still_compiles():
         inner = torch.compile(lambda x: x.data.abs() * x.sin() + x.cos(), backend=backend)
         return train(Lambda(lambda x, _: inner(x)), sequences, "cpu")
 
-    assert_exact(job)
+    expected = outcome(job)
+    with squeezed(may_step_aside=not COMPILES_UNDER_A_MODE) as heard:
+        assert outcome(job) == expected
     assert len(graphs) == 2
+    assert heard.replays if COMPILES_UNDER_A_MODE else heard.reasons

@@ -43,6 +43,15 @@ def test_predicts_the_state_that_the_first_update_adds(name, options, device):
     assert (update.state, update.doubtful) == (state() - before, 0)
 
 
+def test_a_resumed_optimizer_adds_no_state_and_is_left_as_it_was():
+    weights = weights_with_gradients("cpu")
+    optimizer = torch.optim.Adam(weights)
+    optimizer.step()
+    update = first_update(weights[0].device, 0)
+    assert (update.state, update.doubtful) == (0, 0)
+    assert [state["step"] for state in optimizer.state.values()] == [1, 1]
+
+
 def test_foreach_needs_a_temporary_for_every_weight_at_once():
     weights = weights_with_gradients("cpu")
     _optimizer = torch.optim.Adam(weights, foreach=True)

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import signal
+import sys
 import traceback
 import weakref
 
@@ -68,6 +69,7 @@ def test_autograd_still_refuses_a_saved_tensor_that_was_modified(victim):
             hidden.sum().backward()
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a re-raised error keeps its frames before 3.11")
 def test_an_operators_error_has_none_of_our_frames():
     with squeezed(), pytest.raises(RuntimeError, match="cannot be multiplied") as caught:
         torch.ones(2, 3, requires_grad=True).sin() @ torch.ones(4, 5)
@@ -105,6 +107,24 @@ def test_an_exception_from_the_jobs_signal_handler_is_the_jobs(monkeypatch):
             torch.ones(3, requires_grad=True).sin()
     finally:
         signal.signal(signal.SIGUSR1, previous)
+
+
+def test_an_allocation_that_is_refused_is_tried_again_after_dropping_more():
+    kept_at_each_try = []
+
+    @torch.library.custom_op("trainmend_test::hungry", mutates_args=())
+    def hungry(x: torch.Tensor) -> torch.Tensor:
+        kept_at_each_try.append(heard.kept_bytes)
+        if heard.kept_bytes > x.nbytes:
+            raise torch.OutOfMemoryError("planted")
+        return x.clone()
+
+    with squeezed(1 << 30) as heard:
+        hidden = torch.ones(8, requires_grad=True).exp().exp().exp()
+        assert torch.equal(hungry(hidden.detach()), hidden)
+        assert kept_at_each_try == [2 * hidden.nbytes, hidden.nbytes]
+        with pytest.raises(torch.OutOfMemoryError):  # nothing more can go
+            hungry(torch.ones(1))
 
 
 def test_nothing_is_recomputed_while_there_is_room():

@@ -100,6 +100,7 @@ class Budget:
             self._listener.exceeded(peak, True)
 
     def _start_pass(self) -> None:
+        self.meter.enforce(self.size)
         self._limit = self.meter.usable(self.size)
         self._patience = 3 * PATIENCE
         self._at_most = 0

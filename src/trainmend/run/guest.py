@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from trainmend.memory.verdict import Refusal
 
 _OTHER_FRAMEWORKS: "tuple[Framework, ...]" = ("paddle", "mindspore", "tensorflow", "jax")
-_OLDEST_TORCH = (2, 5)
+_OLDEST_TORCH = (2, 9)
 _STEADY_PASS = 2  # the first pass drops more than later ones, for want of measurements
 
 
@@ -96,7 +96,7 @@ class Guest:
         try:
             version = sys.modules["torch"].__version__
             if version < _OLDEST_TORCH:
-                self.stepped_aside(f"PyTorch {version} < {'.'.join(map(str, _OLDEST_TORCH))}")
+                self.stepped_aside(f"PyTorch {version} is older than {'.'.join(map(str, _OLDEST_TORCH))}")
                 return
             from trainmend.frameworks.torch.adapter import within_budget
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -50,9 +49,8 @@ def _use_expandable_segments() -> None:
     """Dropped tensors leave holes all over the allocator's segments. These can be unmapped page by page."""
     theirs = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF")
     if sys.platform == "linux" and not theirs:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+        configure = getattr(torch._C, "_accelerator_setAllocatorSettings", None)  # since PyTorch 2.10
+        (configure or torch.cuda.memory._set_allocator_settings)("expandable_segments:True")
 
 
 class CudaMeter:
@@ -61,8 +59,7 @@ class CudaMeter:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._total: int = torch.cuda.mem_get_info(device)[1]
-        fraction = getattr(torch.cuda, "get_per_process_memory_fraction", None)
-        self._their_fraction: float = fraction(device) if fraction else 1.0
+        self._their_fraction = torch.cuda.get_per_process_memory_fraction(device)
         self._budget: int | None = None
         self._fraction = self._their_fraction
         self._outside = self._context = self._peak = 0

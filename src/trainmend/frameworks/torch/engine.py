@@ -149,7 +149,7 @@ class Engine:
             return
         # The budget is for the device that trains: a GPU, if ever there is one.
         if session is None or (
-            device != session.device and (not self._trained or device.type > session.device.type)
+            device != session.device and (not self._trained or session.device.type == "cpu")
         ):
             session, self._trained = self._open(device), False
         if not self._trained:

@@ -106,7 +106,7 @@ class Footprints:
     ) -> int:
         if traits.writes and not traits.statistics:
             return self._bytes([args[0]]) if traits.fills else 0
-        if func.namespace != "aten":
+        if func.namespace != "aten" and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
             return read
         meta_args = map_arguments(_without_data, Tensor, args)
         meta_kwargs = dict(

@@ -18,6 +18,7 @@ from trainmend.frameworks.torch.side_effects import UNSEEN_BYTES_PER_ELEMENT, le
 from trainmend.frameworks.torch.storages import is_dense, is_weight, set_data
 
 _C: Any = torch._C
+COMPILES_UNDER_A_MODE = torch.__version__ >= (2, 10)  # 2.9 compiles anew at every call, then gives up
 # Through these, NumPy, Triton or CuPy can write to a tensor without calling an operator.
 _EXPOSING = ("numpy", "data_ptr", "__dlpack__", "apply_", "map_", "map2_")
 
@@ -119,12 +120,23 @@ def _rebinding(engine: Engine) -> property:
     return property(_C.TensorBase.data.__get__, rebind)
 
 
+def _leaving_first(
+    engine: Engine, hooks: contextlib.ExitStack, real: Callable[..., Any]
+) -> Callable[..., Any]:
+    @functools.wraps(real)
+    def compile_without_us(*args: Any, **kwargs: Any) -> Any:
+        engine.step_aside("torch.compile works with --memory only from PyTorch 2.10")
+        hooks.close()
+        return real(*args, **kwargs)
+
+    return compile_without_us
+
+
 def _hide_from_compiler(*functions: Any) -> None:
     frames = _C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        skip = frames._FrameAction.SKIP
-        for function in functions:
-            frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    skip = frames._FrameAction.SKIP
+    for function in functions:
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 @contextlib.contextmanager
@@ -158,4 +170,6 @@ def installed(engine: Engine) -> Iterator[None]:
         stack.callback(saved.pop)
         stack.enter_context(_Operators(engine))
         stack.callback(engine.finish)
+        if not COMPILES_UNDER_A_MODE:
+            stack.enter_context(_replaced(torch, "compile", _leaving_first(engine, stack, torch.compile)))
         yield

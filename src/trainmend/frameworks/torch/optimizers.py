@@ -49,30 +49,30 @@ def first_update(device: torch.device, before: int) -> Update:
     state = scratch = doubtful = 0
     # Lightning and Accelerate wrap a stock optimizer in another, over the same weights.
     for optimizer in sorted(found, key=lambda optimizer: not _is_stock(optimizer)):
-        groups = [
-            {**group, "params": weights}
-            for group in vars(optimizer).get("param_groups", ())
-            if (
-                weights := [
-                    w
-                    for w in group["params"]
-                    if w.grad is not None and w.device == device and w not in counted
-                ]
-            )
-        ]
-        weights = [weight for group in groups for weight in group["params"] if is_dense(weight)]
+        groups = _groups_to_update(optimizer, device, counted)
+        weights = [weight for group in groups for weight in group["params"]]
         if not weights:
             continue
         counted.update(weights)
-        present = tensors_in([list(optimizer.state.get(weight, {}).values()) for weight in weights])
-        has = sum(tensor.nbytes for tensor in present if is_dense(tensor) and tensor.device == device)
         if outcome := _rehearse(optimizer, groups):
-            state += max(0, outcome[0] - has)
+            state += outcome[0]
             scratch = max(scratch, outcome[1])
         else:  # most keep two moments, as Adam does, and work on a weight or two at a time
-            sizes = [weight.nbytes for weight in weights]
-            doubtful += max(0, 2 * sum(sizes) - has) + 2 * max(sizes)
+            fresh = sum(weight.nbytes for weight in weights if not optimizer.state.get(weight))
+            doubtful += 2 * fresh + 2 * max(weight.nbytes for weight in weights)
     return Update(before, state, scratch, doubtful)
+
+
+def _groups_to_update(
+    optimizer: Optimizer, device: torch.device, counted: set[Tensor]
+) -> list[dict[str, Any]]:
+    def is_due(weight: Tensor) -> bool:
+        return (
+            weight.grad is not None and is_dense(weight) and weight.device == device and weight not in counted
+        )
+
+    groups = vars(optimizer).get("param_groups", ())
+    return [{**group, "params": due} for group in groups if (due := list(filter(is_due, group["params"])))]
 
 
 def _is_stock(optimizer: Optimizer) -> bool:
@@ -81,14 +81,17 @@ def _is_stock(optimizer: Optimizer) -> bool:
 
 
 def _rehearse(optimizer: Optimizer, groups: list[dict[str, Any]]) -> tuple[int, int] | None:
-    """The state that `step` keeps, and the most that it takes besides."""
+    """The state that `step` adds, and the most that it takes besides."""
     if not _is_stock(optimizer):
         return None
     fused = all(group.get("fused") for group in groups)
     double = object.__new__(type(optimizer))
-    vars(double).update(
-        vars(optimizer), state=defaultdict(dict), param_groups=[_on_meta(group) for group in groups]
-    )
+    vars(double).update(vars(optimizer), state=defaultdict(dict), param_groups=[])
+    for group in groups:
+        double.param_groups.append(copy := _on_meta(group))
+        for weight, stand_in in zip(group["params"], copy["params"], strict=True):
+            for name, value in optimizer.state.get(weight, {}).items():  # as after resuming
+                double.state[stand_in][name] = _stand_in(value)
     step = inspect.unwrap(type(optimizer).step)  # the wrappers would call the job's hooks
     counter = _Counter()
 
@@ -101,6 +104,12 @@ def _rehearse(optimizer: Optimizer, groups: list[dict[str, Any]]) -> tuple[int, 
         if thread.submit(two_steps).exception():  # it needs a closure, sparse gradients or real values
             return None
     return counter.bytes, 0 if fused else counter.peak - counter.bytes
+
+
+def _stand_in(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return torch.empty_like(value, device="meta") if value.dim() else value.to("cpu", copy=True)
 
 
 def _on_meta(group: dict[str, Any]) -> dict[str, Any]:

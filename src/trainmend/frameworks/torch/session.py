@@ -53,7 +53,6 @@ class Session:
         self._weights: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
         self._passes = 0
         self._in_pass = False
-        budget.meter.enforce(budget.size)
 
     @property
     def idle(self) -> bool:

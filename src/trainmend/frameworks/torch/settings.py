@@ -15,17 +15,11 @@ def _flag(name: str) -> _Switch:
     return getattr(_C, f"_get_{name}"), getattr(_C, f"_set_{name}")
 
 
-def _precision_switches() -> list[_Switch]:
-    if not hasattr(_C, "_get_fp32_precision_getter"):  # before PyTorch 2.9
-        return [_flag("float32_matmul_precision"), _flag("cudnn_allow_tf32")]
-    return [
-        (
-            functools.partial(_C._get_fp32_precision_getter, backend, kind),
-            functools.partial(_C._set_fp32_precision_setter, backend, kind),
-        )
-        for backend in ("cuda", "mkldnn")
-        for kind in ("matmul", "conv")
-    ]
+def _precision(backend: str, kind: str) -> _Switch:
+    return (
+        functools.partial(_C._get_fp32_precision_getter, backend, kind),
+        functools.partial(_C._set_fp32_precision_setter, backend, kind),
+    )
 
 
 _SWITCHES: list[_Switch] = [
@@ -33,7 +27,7 @@ _SWITCHES: list[_Switch] = [
     (torch.get_default_dtype, torch.set_default_dtype),
     (torch.get_num_threads, torch.set_num_threads),
     *map(_flag, ("mkldnn_enabled", "cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic")),
-    *_precision_switches(),
+    *(_precision(backend, kind) for backend in ("cuda", "mkldnn") for kind in ("matmul", "conv")),
 ]
 Settings = list[Any]
 

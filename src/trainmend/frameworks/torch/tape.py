@@ -75,7 +75,13 @@ class Tape:
         if any(tensor.device != self.device and (tensor.dim() or not tensor.is_cpu) for tensor in inputs):
             return None
         if traits.statistics and traits.argument("training", args, kwargs):
-            args = [None if index in traits.statistics else value for index, value in enumerate(args)]
+            # A replay updates blank statistics. With none at all, kernels choose other dtypes and paths.
+            args = [
+                Argument(None, Geometry.of(value))
+                if index in traits.statistics and value is not None
+                else value
+                for index, value in enumerate(args)
+            ]
         elif traits.in_place:
             target, storage = args[0], args[0].untyped_storage()
             if is_weight(target) or not storage.resizable():
