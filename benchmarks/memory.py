@@ -33,7 +33,7 @@ JOBS = {  # the script, its arguments on the CPU, and on a GPU
     "unet": ("segment.py", "--batch-size 2", "--batch-size 16"),
     "unet-3d": (
         "segment.py",
-        "--dims 3 --size 64 --batch-size 2",
+        "--dims 3 --size 96 --batch-size 1",
         "--dims 3 --size 128 --batch-size 2 --amp",
     ),
     "gpt2": ("language.py", "--batch-size 2", "--batch-size 16"),

@@ -18,7 +18,7 @@ from trainmend.frameworks.torch.side_effects import UNSEEN_BYTES_PER_ELEMENT, le
 from trainmend.frameworks.torch.storages import is_dense, is_weight, set_data
 
 _C: Any = torch._C
-COMPILES_UNDER_A_MODE = torch.__version__ >= (2, 10)  # 2.9 compiles anew at every call, then gives up
+COMPILES_UNDER_A_MODE = torch.__version__ >= "2.10"  # 2.9 compiles anew at every call, then gives up
 # Through these, NumPy, Triton or CuPy can write to a tensor without calling an operator.
 _EXPOSING = ("numpy", "data_ptr", "__dlpack__", "apply_", "map_", "map2_")
 
