@@ -172,6 +172,39 @@ def test_what_is_carried_between_steps_does_not_grow_the_tape():
     assert counts[0] == counts[1]
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+def test_a_running_total_in_validation_does_not_keep_its_batches(mode):
+    with squeezed(1 << 30):
+        model, correct, batches = nn.Sequential(nn.Linear(64, 8), nn.Tanh()), 0, []
+        _left_from_training = model(torch.randn(2, 64))
+        with mode():
+            for _ in range(10):
+                batch = torch.tensor([[1.0] * 64] * 32)
+                batches.append(weakref.ref(batch.untyped_storage()))
+                output = model(batch)
+                correct = correct + (output.argmax(1) == 0).sum()
+        assert sum(batch() is not None for batch in batches) <= 2
+
+
+def test_raw_data_is_not_kept_for_the_sake_of_what_was_made_from_it():
+    with squeezed():
+        _weight = torch.ones(2, requires_grad=True).exp()  # as weight_norm leaves behind
+        data = torch.tensor([1.0] * 4096)
+        raw = weakref.ref(data.untyped_storage())
+        data = (data - 0.5) / 2
+        assert raw() is None
+
+
+def test_a_dropout_mask_is_dropped_too():
+    with squeezed() as heard:
+        loss = nn.functional.dropout(torch.ones(4096, requires_grad=True).sin()).sum() + 0
+        assert heard.kept_bytes == 0
+        assert [handle.block.size for handle in heard.engine.session.keeper._handles if handle.block] == [
+            4 * 4096
+        ]
+        loss.backward()
+
+
 def test_an_unused_head_does_not_cost_a_copy_of_the_weights(monkeypatch):
     copies, copy_of = [], tape.copy_of
     monkeypatch.setattr(tape, "copy_of", lambda storage: copies.append(storage) or copy_of(storage))

@@ -94,6 +94,11 @@ class Budget:
         self.judged = True
         self._listener.judged(self.refusal)
 
+    def accept(self) -> None:
+        """Let the budget stand unjudged."""
+        self.judged = True
+        self._listener.judged(None)
+
     def check_peak(self) -> None:
         if self.judged and not self.refusal and (peak := self.meter.peak()) > max(self._peak, self.size):
             self._peak = peak

@@ -61,15 +61,18 @@ class Scheduler:
         want(value)
         self._keep(value, data)
 
-    def unsave(self, value: Value, position: int) -> None:
+    def unsave(self, value: Value, position: int) -> list[Value]:
+        """Returns the values that nothing wants any more."""
         value.saves.remove(position)
         if not value.saves:
             self._saved_bytes -= value.size
             self.drop(value)
-        for abandoned in unwant(value):
-            self.drop(abandoned)
+        abandoned = unwant(value)
+        for each in abandoned:
+            self.drop(each)
         if not self.kept:
             self._ranking = None  # it would keep a finished graph, and its sources, alive
+        return abandoned
 
     def load(self, value: Value, position: int) -> object:
         """The data of a saved value, recomputed if it was dropped."""

@@ -29,6 +29,8 @@ class Keeper:
         self.scheduler = Scheduler(self)
         self.recorder: Recorder | None = Recorder(self.in_use)  # until the budget is judged
         self.count = 0  # saved tensors that autograd still holds
+        # A graph has died. What was computed from it, such as a running total, still holds its inputs.
+        self.orphaned = False
         self._budget = budget
         self._clock = 0
         self._handles: weakref.WeakSet[Saved] = weakref.WeakSet()
@@ -65,7 +67,7 @@ class Keeper:
         return handle.tensor()
 
     def unsave(self, block: Block, position: int) -> None:
-        self.scheduler.unsave(block, position)
+        self.orphaned |= any(value.op is None for value in self.scheduler.unsave(block, position))
         if self.recorder:
             self.recorder.unsaved(block, position)
 
@@ -93,9 +95,13 @@ class Keeper:
         self.scheduler.drop(block)
         return True
 
+    def forget_unwanted(self) -> None:
+        self.orphaned = False
+        self.tape.forget_unwanted()
+
     def finish_pass(self) -> Tally:
         tally = self.scheduler.finish_pass()
-        self.tape.forget_unwanted()
+        self.forget_unwanted()
         self._outlived = bool(self.count)
         return tally
 

@@ -24,6 +24,7 @@ from trainmend.memory.trace import Ran
 
 _AUDITED_PASSES = 2
 _TRACED_PASSES = 3  # with gradient accumulation the first update may be far off, and later passes repeat
+_LONGEST_TRACE = 500_000  # events; more would themselves weigh on the budget
 
 
 @dataclass(slots=True)
@@ -85,7 +86,7 @@ class Session:
         cornered = not keeper.scheduler.make_room(footprint.need)
         draw = Draw(traits.argument("generator", args, kwargs), self.device) if traits.random else None
         call = None
-        if keeper.count and not backward and not _maybe_compiled():
+        if keeper.count and not backward and _in_forward():
             call = keeper.tape.freeze(func, traits, args, kwargs, inputs, draw)
         keeper.before_write(written)
         fixed = keeper.fixed_bytes() if keeper.recorder else 0
@@ -95,7 +96,7 @@ class Session:
         footprint, keeper = step.footprint, self.keeper
         if not footprint.measured:
             self._footprints.learn(footprint, step.traits, args, step.inputs, result, scratch)
-        if keeper.recorder:
+        if keeper.recorder and (footprint.large or step.call):
             keeper.recorder.events.append(Ran(footprint.need, step.fixed))
         if step.cornered:
             self.budget.reached(self.budget.meter.used() + scratch)
@@ -116,6 +117,11 @@ class Session:
             update = first_update(self.device, keeper.fixed_bytes() + keeper.bytes_to_copy())
             budget.judge(keeper.recorder.events, update)
             keeper.recorder = None
+        elif keeper.recorder and len(keeper.recorder.events) > _LONGEST_TRACE:
+            budget.accept()
+            keeper.recorder = None
+        if keeper.orphaned:
+            keeper.forget_unwanted()
 
     def graph_gone(self) -> None:
         self.keeper.tape.clear()
@@ -123,6 +129,11 @@ class Session:
             self.keeper.restart_trace()
 
 
-def _maybe_compiled() -> bool:
-    """Compiled code runs with gradients off, and reuses its buffers without calling any operator."""
-    return not torch.is_grad_enabled() and "torch._inductor.compile_fx" in sys.modules
+def _in_forward() -> bool:
+    """Whether this operator may be part of a graph, rather than of validation or an update."""
+    if torch.is_grad_enabled():
+        return True
+    # Only a custom autograd function turns forward-mode gradients off too. Compiled code is one,
+    # but it reuses its buffers without calling any operator.
+    custom = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    return custom and "torch._inductor.compile_fx" not in sys.modules

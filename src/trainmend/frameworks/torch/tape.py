@@ -22,6 +22,8 @@ from trainmend.frameworks.torch.storages import (
 )
 from trainmend.memory.graph import Value
 
+_TINY = 4096
+
 
 class ReplayError(RuntimeError):
     """A dropped tensor cannot be brought back as it was. Going on would give a wrong gradient."""
@@ -74,6 +76,9 @@ class Tape:
             return None
         if any(tensor.device != self.device and (tensor.dim() or not tensor.is_cpu) for tensor in inputs):
             return None
+        read = inputs[1:] if traits.fills else inputs
+        if not any(tensor.requires_grad for tensor in inputs) and not all(map(self._free_to_hold, read)):
+            return None  # it is preparing data, and a replay would keep the raw data alive
         if traits.statistics and traits.argument("training", args, kwargs):
             # A replay updates blank statistics. With none at all, kernels choose other dtypes and paths.
             args = [
@@ -144,6 +149,10 @@ class Tape:
         """No saved tensor is left, and writes will go unwatched until there is one again."""
         self._made.clear()
         self._sources.clear()
+
+    def _free_to_hold(self, tensor: Tensor) -> bool:
+        storage = tensor.untyped_storage()
+        return storage in self._made or storage.nbytes() <= _TINY or is_weight(tensor)
 
     def _argument(self, tensor: Tensor) -> Argument:
         storage = tensor.untyped_storage()
