@@ -49,6 +49,7 @@ JOBS = {  # the script, its arguments on the CPU, and on a GPU
         "--model llama --batch-size 8 --length 2048 --precision bf16",
     ),
 }
+ON_REQUEST = {"gru-cell": ("recurrent.py", "", "")}
 
 
 @dataclass
@@ -103,7 +104,7 @@ def smallest_budget(job, gpu):
 
 
 def compare(name, gpu, args):
-    script, on_cpu, on_gpu = JOBS[name]
+    script, on_cpu, on_gpu = (JOBS | ON_REQUEST)[name]
     job = [HERE / "jobs" / script, *(on_gpu if gpu else on_cpu).split(), "--steps", str(args.steps)]
     plain = measure(job, gpu)
     state = 2 * plain.facts["weights"] + plain.facts["optimizer"]
@@ -131,7 +132,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS | ON_REQUEST))
     parser.add_argument("--share", type=float, default=0.4)
     parser.add_argument("--smallest", action="store_true")
     parser.add_argument("--steps", type=int, default=5, help="at least 3; the first two are not timed")

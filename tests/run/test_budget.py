@@ -115,6 +115,23 @@ def test_each_rank_under_torchrun(monkeypatch):
     assert run("--memory", "30MB", "--", sys.executable, *torchrun).returncode == 2
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it limits the host's memory")
+def test_a_refusal_gives_a_lower_bound_if_the_machine_runs_out_while_measuring(tmp_path):
+    job = script(
+        tmp_path,
+        """
+        import resource, torch
+        hidden = torch.ones(1 << 24, requires_grad=True).sin().sin()
+        mapped = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_DATA, (mapped + (1 << 28),) * 2)
+        hidden.repeat(64).sum().backward()
+        """,
+    )
+    done, report = reported(tmp_path, "--memory", "30MB", job)
+    assert (done.returncode, report["cause"], report["smallest_memory"]) == (2, "host-memory.exhausted", None)
+    assert "at least" in done.stderr
+
+
 def test_a_failure_has_its_own_traceback_and_then_a_diagnosis(tmp_path):
     job = script(tmp_path, "import torch\ntorch.nn.Linear(3, 4)(torch.nn.Linear(2, 5)(torch.ones(1, 2)))\n")
     alone = subprocess.run([sys.executable, job], capture_output=True, text=True, env=ENVIRONMENT)
