@@ -141,5 +141,12 @@ def test_a_failure_has_its_own_traceback_and_then_a_diagnosis(tmp_path):
     assert (report["cause"], report["framework"]) == ("model.shape-mismatch", "pytorch")
 
 
+def test_a_job_that_ends_on_a_backward_pass_ends_quietly():
+    code = "import torch\nfor _ in range(3): torch.ones(9, requires_grad=True).sin().sum().backward()"
+    done = run("--memory", "4GB", "-c", code)
+    assert (done.returncode, done.stderr.count("\n")) == (0, 1)
+    assert "budget 4 GiB" in done.stderr
+
+
 def test_a_budget_that_had_no_effect_is_said_to_have_had_none():
     assert "--memory had no effect" in run("--memory", "1GB", "-c", "pass").stderr

@@ -101,7 +101,10 @@ def test_inputs_that_change_size(device):
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_convolution_large_enough_to_be_split(layout):
+@pytest.mark.parametrize("search", [False, True])
+def test_convolution_large_enough_to_be_split(layout, search, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", search)  # scripts set it on the CPU too
+
     def job():
         model = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 16, 3), nn.Conv2d(16, 8, 3)).to(
             memory_format=layout

@@ -28,6 +28,10 @@ class Unsupported(Exception):
     """The job does something under which a replay would not be safe."""
 
 
+def _searches_for_a_kernel(traits: Traits) -> bool:
+    return traits.name in ("convolution", "convolution_backward") and torch.backends.cudnn.benchmark
+
+
 class Engine:
     def __init__(self, budget: int, meter_for: Callable[[torch.device], Meter], listener: Listener) -> None:
         self.active = True
@@ -98,7 +102,7 @@ class Engine:
 
     def finish(self) -> None:
         if self.session:
-            self._guarded(self.session.catch_up)
+            self._guarded(self.session.close_pass)
             self._guarded(self.session.budget.check_peak)
         self.active = False
 
@@ -117,14 +121,13 @@ class Engine:
             try:
                 if step is None or step.footprint.measured or not step.footprint.large:
                     return call(), 0
-                if traits.name.startswith("convolution") and torch.backends.cudnn.benchmark:
+                if session.device.type == "cuda" and _searches_for_a_kernel(traits):
                     call()  # cuDNN's search takes whatever memory is free, which is not what the call needs
                 return session.budget.meter.measure(call)
             except torch.OutOfMemoryError:
-                partly_done = traits.writes and traits.name.startswith("_foreach")
-                if partly_done or not self._guarded(
-                    session.keeper.relieve, step.footprint.need if step else 0
-                ):
+                need, frees = (step.footprint.need, step.footprint.frees) if step else (0, 0)
+                partly_done = frees or (traits.writes and traits.name.startswith("_foreach"))
+                if partly_done or not self._guarded(session.keeper.relieve, need):
                     raise
                 if step and step.draw:
                     step.draw.rewind()

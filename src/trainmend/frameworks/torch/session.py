@@ -105,14 +105,17 @@ class Session:
             self.budget.forward_work += call.cost
             keeper.record(call, step.inputs, result)
 
-    def catch_up(self, updating: bool = False) -> None:
-        """Outside backward: close the pass that has ended, and judge the budget before any weight changes."""
-        keeper, budget = self.keeper, self.budget
+    def close_pass(self) -> None:
         if self._in_pass:
             self._in_pass = False
             self._passes += 1
-            keeper.tape.auditing = self._passes < _AUDITED_PASSES
-            budget.finish_pass(keeper.finish_pass())
+            self.keeper.tape.auditing = self._passes < _AUDITED_PASSES
+            self.budget.finish_pass(self.keeper.finish_pass())
+
+    def catch_up(self, updating: bool = False) -> None:
+        """Outside backward: close the pass that has ended, and judge the budget before any weight changes."""
+        keeper, budget = self.keeper, self.budget
+        self.close_pass()
         if keeper.recorder and self._passes and (updating or self._passes >= _TRACED_PASSES):
             update = first_update(self.device, keeper.fixed_bytes() + keeper.bytes_to_copy())
             budget.judge(keeper.recorder.events, update)
