@@ -51,6 +51,10 @@ def map_arguments(convert: Callable[[Any], Any], kind: type, values: Sequence[An
     ]
 
 
+def map_keywords(convert: Callable[[Any], Any], kind: type, keywords: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip(keywords, map_arguments(convert, kind, list(keywords.values())), strict=True))
+
+
 class Call(Op):
     __slots__ = ("_args", "_device", "_draw", "_func", "_kwargs", "_settings", "traits")
 
@@ -74,7 +78,7 @@ class Call(Op):
             return argument
 
         self._args = map_arguments(freeze, Tensor, args)
-        self._kwargs = dict(zip(kwargs, map_arguments(freeze, Tensor, list(kwargs.values())), strict=True))
+        self._kwargs = map_keywords(freeze, Tensor, kwargs)
         super().__init__(tuple(inputs), 0, 0.0, 0, self._args[0].block if traits.in_place else None)
         self.traits = traits
         self._func = func
@@ -97,9 +101,7 @@ class Call(Op):
             return geometry.on(storages[block])
 
         args = map_arguments(thaw, Argument, self._args)
-        kwargs = dict(
-            zip(self._kwargs, map_arguments(thaw, Argument, list(self._kwargs.values())), strict=True)
-        )
+        kwargs = map_keywords(thaw, Argument, self._kwargs)
         with settings.applied(self._settings), self._draw.again() if self._draw else contextlib.nullcontext():
             result = faithful(self._func, args)(*args, **kwargs)
         return [args[0]] if self.traits.in_place else tensors_in(result)

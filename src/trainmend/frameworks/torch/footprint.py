@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from trainmend.frameworks.torch.calls import map_arguments
+from trainmend.frameworks.torch.calls import map_arguments, map_keywords
 from trainmend.frameworks.torch.faults import raised_by_job
 from trainmend.frameworks.torch.operators import Traits, tensors_in, work
 from trainmend.frameworks.torch.storages import is_dense
@@ -109,11 +109,9 @@ class Footprints:
         if func.namespace != "aten" and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
             return read
         meta_args = map_arguments(_without_data, Tensor, args)
-        meta_kwargs = dict(
-            zip(kwargs, map_arguments(_without_data, Tensor, list(kwargs.values())), strict=True)
-        )
+        meta_kwargs = map_keywords(_without_data, Tensor, kwargs)
         if "device" in traits.arguments:
-            meta_kwargs.update(device=torch.device("meta"), pin_memory=False)
+            meta_kwargs["device"] = torch.device("meta")
         meta_kwargs.pop("pin_memory", None)
         try:
             return self._bytes(tensors_in(func(*meta_args, **meta_kwargs)))
