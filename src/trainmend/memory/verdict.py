@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from trainmend.memory.simulation import least_limit, simulate
 from trainmend.memory.trace import Event, Loaded, Ran
@@ -9,6 +10,8 @@ from trainmend.sizes import MIB
 
 # The most replay worth waiting for, in forward passes a step. Past it, each further byte costs without bound.
 PATIENCE = 12
+# How an update runs: as the job wrote it; a few weights at a time; or that, with its state on the host.
+Relief = Literal["none", "pieces", "host"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Update:
     state: int  # bytes that it adds for good
     scratch: int  # bytes that it takes besides while it runs
     doubtful: int = 0  # further state that it may well add: no ground to refuse, but part of any advice
+    relief: Relief = "none"
 
 
 @dataclass(frozen=True)
