@@ -1,11 +1,34 @@
 #!/usr/bin/env bash
 # Every check that needs a GPU. The card must be otherwise idle, with 60 GB or more.
+# Tables go to stdout, and charts to the folder $CHARTS. The status says whether tests passed, budgets held
+# and results were exact; step times are for the reader to hold against the targets in the headings.
 set -u
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 "$python" -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "no GPU is visible")' || exit
-status=0
-"$python" -m pytest -q tests/torch_engine tests/run/test_budget.py || status=1
-"$python" benchmarks/memory.py || status=1
-"$python" benchmarks/memory.py --deterministic --steps 3 || status=1
-exit $status
+charts=${CHARTS:-build/gpu-check}
+mkdir -p "$charts" || exit
+failed=()
+
+check() {
+    printf '\n## %s\n\n' "$1"
+    "$python" "${@:2}" || failed+=("$1")
+}
+
+check "Tests" -m pytest -q tests/torch_engine tests/run
+check "EfficientNet-B3: 1.10 in 16 GB (0.40 with --fast), 1.30 in 10 GB" \
+    benchmarks/memory.py efficientnet-b3 --budget 16GB 10GB --rounds 15 --chart "$charts/efficientnet-b3.svg" \
+    --methods trainmend offload fast checkpoint checkpoint-first save-on-cpu compile
+check "Five others: 1.10 with half the activations, 1.30 with a quarter or the least possible" \
+    benchmarks/memory.py resnet50d vit-b unet gpt2 llama --share 0.5 0.25 --rounds 15 --chart "$charts/others.svg" \
+    --methods trainmend offload checkpoint checkpoint-first
+check "Jobs that fit anyway: 1.01" \
+    benchmarks/memory.py efficientnet-b3 resnet50d vit-b unet gpt2 llama gru-cell --share 2 --rounds 31 \
+    --methods trainmend no-flag
+check "Identical results with deterministic kernels" \
+    benchmarks/memory.py --deterministic --share 0.4 --rounds 1 --methods trainmend offload
+
+for name in "${failed[@]}"; do
+    echo "failed: $name" >&2
+done
+exit $((${#failed[@]} > 0))

@@ -1,156 +1,94 @@
-"""Train each job plainly and then under `trainmend run --memory`, and measure both from outside.
+"""Step time against peak memory, for trainmend and for the other ways to train in less.
 
-    python benchmarks/memory.py [--share 0.4] [--smallest] [JOB...]
+    python benchmarks/memory.py unet gpt2 --share 0.5 0.25 --methods all --chart memory.svg
 
-Activation memory is the plain run's peak, less its weights, gradients and optimizer state, and less
-what the job takes with no step run (libraries on the CPU; on a GPU, the context). The budget is that
-fixed memory plus `--share` of the activations. With `--smallest` it is what a refusal names instead.
-Exits with 1 if a budget is refused or passed, or if results differ.
+The plain run and the contenders stay alive together and take turns, one step each, so that a machine
+whose speed drifts slows them all alike. A ratio is the median, over the rounds, of a contender's step
+divided by the plain run's. Peaks come from the kernel or the GPU's driver, warm-up included.
+
+Activations are the plain run's peak less its fixed memory: weights, gradients, optimizer state, and a
+GPU's context. On the CPU, the interpreter and its libraries are left out of every figure.
+
+Exits with 1 if trainmend fails, passes a budget, or gets results that differ from the plain run's.
+Results may differ with --fast, and on a GPU without --deterministic.
 """
 
 import argparse
-import json
-import os
-import statistics
-import subprocess
+import shlex
 import sys
-import tempfile
-import threading
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
-import pynvml
+from race import table
+from race.catalogue import JOBS, ON_REQUEST
+from race.contenders import METHODS
+from race.devices import find_device
+from race.heats import Race
 
-HERE = Path(__file__).parent
-MIB = 1 << 20
-JOBS = {  # the script, its arguments on the CPU, and on a GPU
-    "efficientnet-b3": (
-        "classify.py",
-        "--batch-size 8 --opt rmsprop",
-        "--batch-size 256 --amp fp16 --opt rmsprop",
-    ),
-    "unet": ("segment.py", "--batch-size 2", "--batch-size 16"),
-    "unet-3d": (
-        "segment.py",
-        "--dims 3 --size 96 --batch-size 1",
-        "--dims 3 --size 128 --batch-size 2 --amp",
-    ),
-    "gpt2": ("language.py", "--batch-size 2", "--batch-size 16"),
-    "bert": ("language.py", "--model bert --batch-size 3", "--model bert --batch-size 32 --precision amp"),
-    "t5": (
-        "language.py",
-        "--model t5 --batch-size 3",
-        "--model t5 --batch-size 32 --length 256 --accumulate 2",
-    ),
-    "llama": (
-        "language.py",
-        "--model llama --batch-size 4",
-        "--model llama --batch-size 8 --length 2048 --precision bf16",
-    ),
-}
-ON_REQUEST = {"gru-cell": ("recurrent.py", "", "")}
+from trainmend.sizes import parse_size
 
 
-@dataclass
-class Run:
-    status: int
-    peak: int
-    losses: str
-    facts: dict
+def positive(text):
+    if (number := int(text)) < 1:
+        raise ValueError(text)
+    return number
 
 
-def find_gpu():
-    try:
-        pynvml.nvmlInit()
-        return pynvml.nvmlDeviceGetHandleByIndex(0)
-    except pynvml.NVMLError:
-        return None
-
-
-def card_peak(gpu, done, peak):
-    """The card's used memory above its idle level, every 2 ms. The job must have the card to itself."""
-    idle = pynvml.nvmlDeviceGetMemoryInfo(gpu).used
-    while not done.is_set():
-        peak[0] = max(peak[0], pynvml.nvmlDeviceGetMemoryInfo(gpu).used - idle)
-        time.sleep(0.002)
-
-
-def measure(job, gpu, options=None):
-    """Run plainly, or with `options` for `trainmend run`."""
-    environment = dict(os.environ)
-    if options is None:  # left to hoard, malloc would inflate the plain peak, and with it the budget
-        environment |= {"MALLOC_MMAP_THRESHOLD_": "131072", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-    with tempfile.TemporaryDirectory() as folder:
-        result, output = Path(folder, "result.json"), Path(folder, "stdout")
-        runner = [] if options is None else ["-m", "trainmend", "run", *options]
-        command = [sys.executable, *runner, HERE / "observe.py", result, *job]
-        done, peak = threading.Event(), [0]
-        if gpu:
-            threading.Thread(target=card_peak, args=(gpu, done, peak)).start()
-        with output.open("w") as stdout:
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=stdout, env=environment).pid, 0)
-        done.set()
-        facts = json.loads(result.read_text()) if result.exists() else {}
-        return Run(
-            os.waitstatus_to_exitcode(status), peak[0] or usage.ru_maxrss * 1024, output.read_text(), facts
-        )
-
-
-def smallest_budget(job, gpu):
-    with tempfile.NamedTemporaryFile() as report:
-        assert measure(job, gpu, ["--memory", "100MB", "--report", report.name]).status == 2
-        return json.load(report)["smallest_memory"]
-
-
-def compare(name, gpu, args):
-    script, on_cpu, on_gpu = (JOBS | ON_REQUEST)[name]
-    job = [HERE / "jobs" / script, *(on_gpu if gpu else on_cpu).split(), "--steps", str(args.steps)]
-    plain = measure(job, gpu)
-    state = 2 * plain.facts["weights"] + plain.facts["optimizer"]
-    if gpu:  # the context counts against the budget, and the allocator's cache is no activation
-        uncounted, fixed = 0, state + plain.peak - plain.facts["reserved"]
-        activations = plain.facts["allocated"] - state
-    else:
-        uncounted, fixed = measure([*job[:-1], "0"], gpu).facts["resident"] - plain.facts["weights"], state
-        activations = plain.peak - uncounted - state
-    budget = smallest_budget(job, gpu) if args.smallest else fixed + int(args.share * activations)
-    ours = measure(job, gpu, ["--memory", str(budget)])
-    if ours.status:
-        return f"| {name} | status {ours.status} at {budget // MIB} |", False
-    peak = ours.peak - uncounted
-    same = (ours.losses, ours.facts["digest"]) == (plain.losses, plain.facts["digest"])
-    ratio = statistics.median(ours.facts["steps"][1:]) / statistics.median(plain.facts["steps"][1:])
-    sizes = " | ".join(str(size // MIB) for size in (plain.peak - uncounted, fixed, budget, peak))
-    row = (
-        f"| {name} | {sizes} | {(peak - fixed) / activations:.0%} | {ratio:.2f} | {'yes' if same else 'no'} |"
+def parse_options():
+    methods = "".join(f"\n  {name:22}{meaning}" for name, meaning in METHODS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=f"methods:{methods}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    return row, peak <= budget and (same or (gpu and not args.deterministic))
+    add = parser.add_argument
+    add("jobs", nargs="*", metavar="JOB", help=f"{', '.join(JOBS)}; on request {', '.join(ON_REQUEST)}")
+    add(
+        "--methods",
+        nargs="+",
+        choices=[*METHODS, "all"],
+        default=["trainmend", "checkpoint"],
+        metavar="METHOD",
+        help="of those below, or all (default: trainmend checkpoint)",
+    )
+    add(
+        "--share",
+        nargs="+",
+        type=float,
+        default=[],
+        help="budgets of fixed memory plus this share of the activations (default: 0.5 0.25)",
+    )
+    add("--budget", nargs="+", type=parse_size, default=[], metavar="SIZE", help="budgets such as 16GB")
+    add("--smallest", action="store_true", help="the budget that a refusal names")
+    add("--rounds", type=positive, default=5, help="timed steps (default: 5)")
+    add("--warm-up", type=positive, default=3, help="untimed steps; compilers get more (default: 3)")
+    add("--deterministic", action="store_true", help="use a GPU's deterministic kernels")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw a panel for each job")
+    add("--job-arguments", type=shlex.split, default=[], metavar="TEXT", help="such as '--batch-size 2'")
+    add("--patience", type=positive, default=1200, metavar="SECONDS", help="the longest wait for one step")
+    add("--verbose", action="store_true", help="show what each process wrote to stderr")
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - {*JOBS, *ON_REQUEST}:
+        parser.error(f"no such job: {', '.join(sorted(unknown))}")
+    if options.chart and not options.chart.parent.is_dir():
+        parser.error(f"no such folder: {options.chart.parent}")
+    if "all" in options.methods:
+        options.methods = list(METHODS)
+    if not (options.share or options.budget or options.smallest):
+        options.share = [0.5, 0.25]
+    return options
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS | ON_REQUEST))
-    parser.add_argument("--share", type=float, default=0.4)
-    parser.add_argument("--smallest", action="store_true")
-    parser.add_argument("--steps", type=int, default=5, help="at least 3; the first two are not timed")
-    parser.add_argument("--deterministic", action="store_true", help="use a GPU's deterministic kernels")
-    args = parser.parse_args()
-    if args.deterministic:
-        os.environ |= {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "OBSERVE_DETERMINISTIC": "1"}
-    gpu, sound = find_gpu(), True
-    print(
-        "| Job | Plain, MiB | Fixed | Budget | Peak | Activations | Step time | Identical |\n"
-        + "|---" * 8
-        + "|"
-    )
-    for name in args.jobs or JOBS:
-        row, passed = compare(name, gpu, args)
-        print(row, flush=True)
-        sound = sound and passed
-    return not sound
+    options, device, outcomes = parse_options(), find_device(), []
+    if options.chart:
+        from race import chart
+    print(table.header(), flush=True)
+    for name in options.jobs or JOBS:
+        for outcome in Race(name, (JOBS | ON_REQUEST)[name], device, options).outcomes():
+            outcomes.append(outcome)
+            print(table.row(outcome), flush=True)
+        if options.chart:
+            chart.draw(outcomes, options.chart)
+    exact = options.deterministic or not device.on_gpu
+    return any(outcome.breaks_a_promise(exact) for outcome in outcomes)
 
 
 if __name__ == "__main__":

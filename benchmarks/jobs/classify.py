@@ -4,10 +4,10 @@ import argparse
 
 import timm
 import torch
-from torch.utils.data import DataLoader, Dataset
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--model", default="efficientnet_b3")
+parser.add_argument("--layers", type=int, help="for a vision transformer")
 parser.add_argument("--batch-size", type=int, default=256)
 parser.add_argument("--size", type=int, default=300)
 parser.add_argument("--classes", type=int, default=1000)
@@ -17,19 +17,11 @@ parser.add_argument("--channels-last", action="store_true")
 parser.add_argument("--steps", type=int, default=4)
 args = parser.parse_args()
 
-
-class RandomImages(Dataset):
-    def __len__(self):
-        return args.batch_size * args.steps
-
-    def __getitem__(self, index):
-        return torch.rand(3, args.size, args.size), index % args.classes
-
-
 torch.manual_seed(0)
 device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 layout = torch.channels_last if args.channels_last else torch.contiguous_format
-model = timm.create_model(args.model, num_classes=args.classes).to(device)
+depth = {"depth": args.layers} if args.layers else {}
+model = timm.create_model(args.model, num_classes=args.classes, **depth).to(device)
 if args.channels_last:
     model = model.to(memory_format=layout)
 optimizer = {
@@ -41,8 +33,10 @@ criterion = torch.nn.CrossEntropyLoss(label_smoothing=0.1)
 scaler = torch.amp.GradScaler(device.type, enabled=args.amp == "fp16")
 dtype = torch.float16 if args.amp == "fp16" else torch.bfloat16
 
-for step, (images, labels) in enumerate(DataLoader(RandomImages(), batch_size=args.batch_size)):
-    images, labels = images.to(device, memory_format=layout), labels.to(device)
+for step in range(args.steps):
+    # Made on the device: a GPU would wait longer for the host's random numbers than a step takes.
+    images = torch.rand(args.batch_size, 3, args.size, args.size, device=device).to(memory_format=layout)
+    labels = torch.randint(args.classes, (args.batch_size,), device=device)
     optimizer.zero_grad()
     with torch.autocast(device.type, dtype=dtype, enabled=args.amp != "off"):
         loss = criterion(model(images), labels)

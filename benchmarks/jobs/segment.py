@@ -55,8 +55,8 @@ optimizer = torch.optim.Adam(model.parameters())
 shape = (args.size,) * args.dims
 
 for step in range(args.steps):
-    images = torch.rand(args.batch_size, 1, *shape).to(device)
-    labels = torch.randint(4, (args.batch_size, *shape)).to(device)
+    images = torch.rand(args.batch_size, 1, *shape, device=device)
+    labels = torch.randint(4, (args.batch_size, *shape), device=device)
     with torch.autocast(device, dtype=torch.bfloat16, enabled=args.amp):
         losses = nn.functional.cross_entropy(model(images), labels, reduction="none")
         loss = losses[labels > 0].mean()
