@@ -1,126 +1,132 @@
-"""What the first optimizer update will take, found by running it on tensors that hold no data."""
+"""What the first optimizer update will take, under each relief that the job's optimizers can be given."""
 
-import gc
-import inspect
-import weakref
-from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor, UntypedStorage
-from torch.optim.optimizer import Optimizer, _default_to_fused_or_foreach
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch import Tensor
+from torch.optim.optimizer import Optimizer
 
-from trainmend.frameworks.torch.operators import tensors_in
-from trainmend.frameworks.torch.storages import is_dense
-from trainmend.memory.verdict import Update
+from trainmend.frameworks.torch.updates.pieces import Part, Plan, is_on
+from trainmend.frameworks.torch.updates.rehearsal import rehearse
+from trainmend.frameworks.torch.updates.stock import Group, groups_of, live_optimizers, stock_class
+from trainmend.frameworks.torch.updates.store import Store
+from trainmend.frameworks.torch.updates.thinning import plan_for, store_for
+from trainmend.memory.verdict import Relief, Update
 
 
-class _Counter(TorchDispatchMode):
-    """Counts the bytes of the meta tensors that are made under it."""
+@dataclass
+class _Due:
+    """One parameter group, and what its plain update takes."""
 
-    def __init__(self) -> None:
-        TorchDispatchMode.__init__(self)
-        self.live: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
-        self.bytes = self.peak = 0
+    optimizer: Optimizer
+    group: Group
+    added: list[int] = field(default_factory=list)  # the bytes of each array of state that it will add
+    scratch: int = 0
+    known: bool = True  # or guessed
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        given = {tensor.untyped_storage() for tensor in tensors_in(args)}
-        for tensor in tensors_in(result):
-            storage = tensor.untyped_storage()
-            if tensor.is_meta and storage not in given and storage not in self.live:
-                self.live.add(storage)
-                self._add(storage.nbytes())
-                weakref.finalize(storage, self._add, -storage.nbytes())
-        return result
 
-    def _add(self, size: int) -> None:
-        self.bytes += size
-        self.peak = max(self.peak, self.bytes)
+def first_updates(device: torch.device, before: int) -> list[Update]:
+    """The ways in which the coming update of the weights on `device` can run, mildest first."""
+    due = _groups_due(device)
+    ways = [_add_up(due, before, "none", None)]
+    pieces = _add_up(due, before, "pieces", store_for(device, "pieces"))
+    if pieces.scratch + pieces.doubtful < ways[0].scratch + ways[0].doubtful:
+        ways.append(pieces)
+    store = store_for(device, "host")
+    moving = [
+        size
+        for each in due
+        if plan_for(each.optimizer, each.group, store)
+        for size in (*_movable(each, store), *filter(store.is_worth_it, each.added))
+    ]
+    if moving and store.has_room(moving):
+        ways.append(_add_up(due, before, "host", store))
+    return ways
 
 
 def first_update(device: torch.device, before: int) -> Update:
-    """Add up the job's optimizers, over the weights on `device` that have a gradient."""
-    found = [thing for thing in gc.get_objects() if issubclass(type(thing), Optimizer)]
+    return _add_up(_groups_due(device), before, "none", None)
+
+
+def _groups_due(device: torch.device) -> list[_Due]:
     counted: set[Tensor] = set()
-    state = scratch = doubtful = 0
-    # Lightning and Accelerate wrap a stock optimizer in another, over the same weights.
-    for optimizer in sorted(found, key=lambda optimizer: not _is_stock(optimizer)):
-        groups = _groups_to_update(optimizer, device, counted)
-        weights = [weight for group in groups for weight in group["params"]]
-        if not weights:
-            continue
-        counted.update(weights)
-        if outcome := _rehearse(optimizer, groups):
-            state += outcome[0]
-            scratch = max(scratch, outcome[1])
-        else:  # most keep two moments, as Adam does, and work on a weight or two at a time
-            fresh = sum(weight.nbytes for weight in weights if not optimizer.state.get(weight))
-            doubtful += 2 * fresh + 2 * max(weight.nbytes for weight in weights)
-    return Update(before, state, scratch, doubtful)
+    due = []
+    # A wrapper may share its groups with the stock optimizer that does the work.
+    for optimizer in sorted(live_optimizers(), key=lambda optimizer: not stock_class(optimizer)):
+        for group in groups_of(optimizer):
+            weights = [
+                weight
+                for weight in group["params"]
+                if weight.grad is not None
+                and weight.device == device
+                and _has_own_bytes(weight)
+                and weight not in counted
+            ]
+            counted.update(weights)
+            if weights:
+                due.append(_measure(optimizer, group, weights))
+    return due
 
 
-def _groups_to_update(
-    optimizer: Optimizer, device: torch.device, counted: set[Tensor]
-) -> list[dict[str, Any]]:
-    def is_due(weight: Tensor) -> bool:
-        return (
-            weight.grad is not None and is_dense(weight) and weight.device == device and weight not in counted
+def _has_own_bytes(weight: Tensor) -> bool:
+    return weight.layout is torch.strided and type(weight).__torch_dispatch__ is Tensor.__torch_dispatch__
+
+
+def _measure(optimizer: Optimizer, group: Group, weights: list[Tensor]) -> _Due:
+    states = getattr(optimizer, "state", {})
+    due = _Due(optimizer, group)
+    fresh = [weight for weight in weights if not states.get(weight)]
+    if whole := rehearse(optimizer, group, [Part(weight) for weight in weights]):
+        due.scratch = whole.scratch
+        new = (
+            whole
+            if len(fresh) == len(weights)
+            else rehearse(optimizer, group, [Part(weight) for weight in fresh])
         )
-
-    groups = vars(optimizer).get("param_groups", ())
-    return [{**group, "params": due} for group in groups if (due := list(filter(is_due, group["params"])))]
-
-
-def _is_stock(optimizer: Optimizer) -> bool:
-    """Only these are rehearsed: anyone else's `step` may count, print or draw random numbers."""
-    return type(optimizer).__module__.startswith("torch.optim.")
+        due.added = new.arrays if new else []
+    else:  # most keep two moments, as Adam does, and work on a weight or two at a time
+        due.known = False
+        due.added = 2 * [weight.nbytes for weight in fresh]
+        due.scratch = 2 * max(weight.nbytes for weight in weights)
+    return due
 
 
-def _rehearse(optimizer: Optimizer, groups: list[dict[str, Any]]) -> tuple[int, int] | None:
-    """The state that `step` adds, and the most that it takes besides."""
-    if not _is_stock(optimizer):
-        return None
-    fused = all(group.get("fused") for group in groups)
-    double = object.__new__(type(optimizer))
-    vars(double).update(vars(optimizer), state=defaultdict(dict), param_groups=[])
-    for group in groups:
-        double.param_groups.append(copy := _on_meta(group))
-        for weight, stand_in in zip(group["params"], copy["params"], strict=True):
-            for name, value in optimizer.state.get(weight, {}).items():  # as after resuming
-                double.state[stand_in][name] = _stand_in(value)
-    step = inspect.unwrap(type(optimizer).step)  # the wrappers would call the job's hooks
-    counter = _Counter()
-
-    def two_steps() -> None:
-        with torch.no_grad(), counter:
-            step(double)
-            step(double)  # only now is all of the state there while the temporaries are
-
-    with ThreadPoolExecutor(1) as thread:  # which has none of the job's modes, nor ours
-        if thread.submit(two_steps).exception():  # it needs a closure, sparse gradients or real values
-            return None
-    return counter.bytes, 0 if fused else counter.peak - counter.bytes
+def _add_up(due: list[_Due], before: int, relief: Relief, store: Store | None) -> Update:
+    state = scratch = doubtful = doubtful_scratch = 0
+    for each in due:
+        added, working = sum(each.added), each.scratch
+        if store and (plan := plan_for(each.optimizer, each.group, store)):
+            working = _largest_piece(each, plan, store)
+            if store.away:
+                added = sum(size for size in each.added if not store.is_worth_it(size))
+                state -= sum(_movable(each, store))
+        if each.known:
+            state, scratch = state + added, max(scratch, working)
+        else:
+            doubtful, doubtful_scratch = doubtful + added, max(doubtful_scratch, working)
+    return Update(before, state, scratch, doubtful + doubtful_scratch, relief)
 
 
-def _stand_in(value: Any) -> Any:
-    if not isinstance(value, Tensor):
-        return value
-    return torch.empty_like(value, device="meta") if value.dim() else value.to("cpu", copy=True)
+def _movable(due: _Due, store: Store) -> list[int]:
+    """The bytes of each array of state that is on the device already, and would leave it."""
+    states = [
+        due.optimizer.state.get(weight, {}) for weight in due.group["params"] if is_on(weight, store.device)
+    ]
+    return [value.nbytes for state in states for value in state.values() if store.can_take(value)]
 
 
-def _on_meta(group: dict[str, Any]) -> dict[str, Any]:
-    copy: dict[str, Any] = {
-        key: float(value) if isinstance(value, Tensor) else value for key, value in group.items()
-    }
-    copy.update(params=[], fused=False, capturable=False)
-    if group.get("foreach", False) is None:
-        copy["foreach"] = not group.get("fused") and _default_to_fused_or_foreach(group["params"], False)[1]
-    for weight in group["params"]:
-        stand_in = torch.empty_like(weight, device="meta")
-        stand_in.grad = torch.empty_like(stand_in)
-        copy["params"].append(stand_in)
-    return copy
+def _largest_piece(due: _Due, plan: Plan, store: Store) -> int:
+    """The most that any one piece takes on the device, besides the state that stays there."""
+    most = 0
+    for piece in {tuple(map(_shape, piece)): piece for piece in plan.pieces}.values():
+        rehearsed = rehearse(due.optimizer, plan.options, piece) if due.known else None
+        guess = 2 * sum(part.nbytes for part in piece)
+        state, scratch = (sum(rehearsed.arrays), rehearsed.scratch) if rehearsed else (guess, guess)
+        # A slice's first state is made apart, and then copied into that of the whole weight.
+        travels = store.away or (due.added and any(part.span for part in piece))
+        most = max(most, scratch + (store.in_transit * state if travels else 0))
+    return most
+
+
+def _shape(part: Part) -> object:
+    return part.weight.dtype, part.nbytes if part.span else part.weight.shape
