@@ -69,6 +69,8 @@ def parse_options():
         parser.error(f"no such job: {', '.join(sorted(unknown))}")
     if options.chart and not options.chart.parent.is_dir():
         parser.error(f"no such folder: {options.chart.parent}")
+    if options.warm_up < 2:
+        parser.error("--warm-up must be 2 or more: the first step has no optimizer state")
     if "all" in options.methods:
         options.methods = list(METHODS)
     if not (options.share or options.budget or options.smallest):

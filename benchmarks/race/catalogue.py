@@ -24,25 +24,25 @@ JOBS = {
         "--batch-size 256 --amp fp16 --opt rmsprop",
     ),
     "resnet50d": Job(
-        "classify.py", r"layer\d\.\d+", f"{_RESNET} --batch-size 14", f"{_RESNET} --batch-size 128"
+        "classify.py", r"layer\d\.\d+", f"{_RESNET} --batch-size 12", f"{_RESNET} --batch-size 128"
     ),
     "vit-b": Job(
         "classify.py",
         r"blocks\.\d+",
-        f"{_VIT} --layers 6 --batch-size 16",
+        f"{_VIT} --layers 6 --batch-size 12",
         f"{_VIT} --batch-size 128 --opt adamw --amp bf16",
     ),
-    "unet": Job("segment.py", r"(down|merge)\.\d+", "--batch-size 2", "--batch-size 16"),
+    "unet": Job("segment.py", r"(down|merge)\.\d+", "--batch-size 2 --size 416", "--batch-size 16"),
     "gpt2": Job(
         "language.py",
         r"transformer\.h\.\d+",
-        "--layers 6 --batch-size 2",
+        "--layers 4 --batch-size 2",
         "--batch-size 16 --length 1024 --precision amp",
     ),
     "llama": Job(
         "language.py",
         r"model\.layers\.\d+",
-        "--model llama --layers 8 --width 512 --vocabulary 8000 --batch-size 5",
+        "--model llama --layers 8 --width 512 --vocabulary 8000 --batch-size 4",
         "--model llama --batch-size 8 --length 2048 --precision bf16",
     ),
 }

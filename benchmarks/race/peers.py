@@ -42,6 +42,8 @@ def compile_whole(model):
 
 def wrap_in_rockmate(model, activations):
     """Rockmate traces a sample, so it is built at the first call. Its budget is for activations alone."""
+    if not torch.cuda.is_available():
+        raise RuntimeError("Rockmate 2 runs only on a CUDA GPU")
     import rockmate
 
     def build(*args, **kwargs):
