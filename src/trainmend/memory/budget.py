@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from trainmend.memory.meter import Meter
+from trainmend.memory.offload import Host
 from trainmend.memory.scheduler import Tally
 from trainmend.memory.trace import Event
-from trainmend.memory.verdict import PATIENCE, Refusal, Update, judge
+from trainmend.memory.verdict import PATIENCE, Refusal, Relief, Update, judge
 from trainmend.sizes import MIB
 
 _BLIND_OPERATORS = 16  # the most that run between two readings of the meter
+_WORTH_A_READING = 4 * MIB
 _NOISE = 2 * MIB
 
 
@@ -19,49 +21,71 @@ class Listener(Protocol):
     def watching(self, meter: Meter) -> None:
         """The job trains on this meter's device."""
 
-    def passed(self, tally: Tally, effort: float) -> None:
-        """A backward pass is over. `effort` is the work replayed, in forward passes."""
+    def passed(self, tally: Tally, budget: int) -> None:
+        """A backward pass is over."""
 
-    def exceeded(self, level: int, judged: bool) -> None:
+    def exceeded(self, level: int, budget: int, judged: bool) -> None:
         """The job takes `level` bytes, more than its budget; before or after the budget was judged."""
 
     def judged(self, refusal: Refusal | None) -> None:
         """The budget can be met; or it cannot, and the job is about to be stopped."""
+
+    def relieved(self, relief: Relief) -> None:
+        """The optimizers run this way from now on."""
+
+    def tuned(self, event: str, values: dict[str, object]) -> None:
+        """`--fast` has changed something, or is about to."""
 
     def stepped_aside(self, reason: str) -> None:
         """The job goes on as it would have without us."""
 
 
 class Budget:
+    """Given no size, it is whatever the device has free, read anew for each pass. That is never refused."""
+
+    size: int
+    high: int  # an upper bound on this pass's peak
+    forward_work: float
     _limit: int  # what this pass fills; it rises if the budget proves too small
     _patience: float  # the replay, in forward passes, at which the limit rises again
     _at_most: int  # an upper bound on the memory in use
     _blind: int  # operators since the meter was read
 
-    def __init__(self, size: int, meter: Meter, listener: Listener) -> None:
-        self.size = size
+    def __init__(self, size: int | None, meter: Meter, listener: Listener) -> None:
+        self.given = size is not None
+        self.size = size or 0
         self.meter = meter
         self.judged = False
         self.refusal: Refusal | None = None
         self._listener = listener
         self._peak = meter.peak()
         self._fixed = 0
-        self._start_pass()
+        if self.given:
+            meter.economise(True)
+        self.start_pass()
+        self.base = meter.used()  # what was in use as the latest forward pass began
+
+    @property
+    def usable(self) -> int:
+        return self.meter.usable(self.size)
 
     def excess(self, need: int) -> int:
         """How much to drop before taking `need` more bytes."""
         # Reading a meter costs more than a small operator, so count upwards while that is safe.
         self._blind += 1
         self._at_most += need
-        if self._at_most <= self._limit and self._blind < _BLIND_OPERATORS:
-            return 0
-        self._blind = 0
-        self._at_most = self.meter.used() + need
-        if self._at_most > self._limit and self.meter.reclaim():
+        if self._at_most > self._limit or self._blind >= _BLIND_OPERATORS or need >= _WORTH_A_READING:
+            self._blind = 0
             self._at_most = self.meter.used() + need
+            if self._at_most > self._limit:
+                self.meter.economise(True)
+                if self.meter.reclaim():
+                    self._at_most = self.meter.used() + need
+        if self._at_most > self.high:
+            self.high = self._at_most
         excess = self._at_most - self._limit
         # Many small tensors go in one round, since each round pays for a `reclaim`.
-        return max(excess, self.size // 64) if excess > 0 else excess
+        return max(excess, self.size // 256) if excess > 0 else excess
 
     def beside(self, movable: int) -> int:
         """The bytes in use beside `movable` ones, not counting freed memory that the allocator sits on."""
@@ -76,7 +100,7 @@ class Budget:
         self._limit = max(self._limit, level)  # dropping below a level already reached gains nothing
         if level > self.size:
             self._patience = min(self._patience, 2)
-            self._listener.exceeded(level, self.judged)
+            self._listener.exceeded(level, self.size, self.judged or not self.given)
 
     def replayed(self, work: float) -> None:
         """Give way a little at a time, rather than replay without end just under a limit."""
@@ -85,29 +109,33 @@ class Budget:
             self._limit += self._limit // 20
 
     def finish_pass(self, tally: Tally) -> None:
-        self._listener.passed(tally, tally.replay_work / self.forward_work if self.forward_work else 0.0)
+        self._listener.passed(tally, self.size)
         self.check_peak()
-        self._start_pass()
 
-    def judge(self, first_step: Sequence[Event], update: Update) -> None:
-        self.refusal = judge(first_step, update, self.size, self.meter.usable)
+    def judge(self, first_step: Sequence[Event], updates: Sequence[Update], host: Host | None) -> Update:
+        """Returns how the update is to run."""
+        verdict = judge(first_step, updates, self.size, self.meter.usable, host)
+        self.refusal = verdict if isinstance(verdict, Refusal) and self.given else None
+        self.accept()
+        return verdict if isinstance(verdict, Update) else updates[-1]
+
+    def accept(self) -> None:
         self.judged = True
         self._listener.judged(self.refusal)
 
-    def accept(self) -> None:
-        """Let the budget stand unjudged."""
-        self.judged = True
-        self._listener.judged(None)
-
     def check_peak(self) -> None:
-        if self.judged and not self.refusal and (peak := self.meter.peak()) > max(self._peak, self.size):
+        in_force = self.judged and self.given and not self.refusal
+        if in_force and (peak := self.meter.peak()) > max(self._peak, self.size):
             self._peak = peak
-            self._listener.exceeded(peak, True)
+            self._listener.exceeded(peak, self.size, True)
 
-    def _start_pass(self) -> None:
-        self.meter.enforce(self.size)
-        self._limit = self.meter.usable(self.size)
+    def start_pass(self) -> None:
+        if self.given:
+            self.meter.enforce(self.size)
+        else:
+            self.size = self.meter.capacity()
+        self._limit = self.usable
         self._patience = 3 * PATIENCE
-        self._at_most = 0
+        self._at_most = self.high = 0
         self._blind = _BLIND_OPERATORS
         self.forward_work = 0.0

@@ -1,6 +1,21 @@
 """Values, the operators that can make them again, and which of them backward still wants."""
 
+import math
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from trainmend.memory.offload import Copy
+
+UNREPEATABLE = math.inf  # the cost of an operator whose outputs can only be kept or offloaded
+
+
+class Advice(NamedTuple):
+    """What a plan says about one value. It sways only the order of dropping, never a result."""
+
+    rank: float | None = None  # drop it before any value without a rank, the lowest first
+    anchor: bool = False  # keep it though backward will not ask for it: replays start from here
+    lead: int | None = None  # offload it, and fetch it when backward is this many operators from it
 
 
 class Value:
@@ -9,7 +24,10 @@ class Value:
     A value with no `op` is a source: it cannot be made again, so it always has its `data`.
     """
 
-    __slots__ = ("__weakref__", "data", "index", "op", "pins", "readers", "saves", "size", "wanted")
+    __slots__ = (
+        "__weakref__", "advice", "copy", "data", "index", "name", "op", "pins", "readers", "saves", "size",
+        "wanted",
+    )  # fmt: skip
 
     def __init__(self, size: int, op: "Op | None" = None, index: int = 0, data: object = None) -> None:
         self.size = size
@@ -20,6 +38,9 @@ class Value:
         self.wanted = 0  # its saves, plus the wanted operators that read it
         self.readers: dict[Op, None] = {}  # those operators, as an ordered set
         self.pins = 0  # replays under way that have yet to read it
+        self.name = 0  # the same in every step
+        self.advice: Advice | None = None
+        self.copy: Copy | None = None  # on the host
 
 
 class Op:
@@ -32,7 +53,7 @@ class Op:
     ) -> None:
         self.inputs = inputs  # each once
         self.position = position
-        self.cost = cost  # its time, in any unit that all operators share
+        self.cost = cost  # seconds
         self.need = need  # the most it adds to memory while it runs: outputs and scratch
         self.overwrites = overwrites  # the input that it turns into its output, if it works in place
         # Only wanted outputs are listed, so that a graph nobody wants has no cycle and is freed at once.

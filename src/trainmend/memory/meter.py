@@ -15,6 +15,9 @@ class Meter(Protocol):
     def peak(self) -> int:
         """The most that the process has taken, as it would be seen from outside."""
 
+    def capacity(self) -> int:
+        """The most that `used` could be now, with all that is free."""
+
     def usable(self, budget: int) -> int:
         """How much of `budget` to fill. The rest absorbs what `used` cannot foresee."""
 
@@ -23,6 +26,12 @@ class Meter(Protocol):
 
     def measure(self, call: Callable[[], T]) -> tuple[T, int]:
         """Run `call`. Returns its result and its scratch: the bytes that it took and gave back."""
+
+    def clock(self) -> float:
+        """The time, in seconds, once the device has done all that it was given."""
+
+    def economise(self, tight: bool) -> None:
+        """Set the allocator to waste the least memory; or, with room to spare, the least time."""
 
     def enforce(self, budget: int) -> None:
         """Have the allocator refuse what would pass `budget`, on a device where a refusal can be retried."""

@@ -1,4 +1,4 @@
-"""Which kept value is the cheapest to do without.
+"""Which kept value is the cheapest to do without, where no plan says.
 
 A value's score is the work that dropping it adds, over the bytes freed and the time until they
 are needed back. The work counts the dropped values on both sides of it, which is what leaves
@@ -6,6 +6,7 @@ checkpoints along a deep chain (the heuristic of Kirisame et al., Dynamic Tensor
 """
 
 import heapq
+import itertools
 from collections.abc import Iterable, Iterator
 
 from trainmend.memory.graph import Op, Value
@@ -15,12 +16,15 @@ _DAMPING = 0.5  # on the wait: undamped, it drops costly early values before che
 
 
 def price(value: Value) -> float:
-    """The replay work that hangs on `value` being kept."""
+    """The work that hangs on `value` being kept."""
     assert value.op is not None
-    downstream = _dropped_work_after(value)
-    if not value.saves and not downstream:
-        return 0.0  # a leftover of some replay, which no other replay will read
-    return downstream + _work_to_make(value.op)
+    if value.copy:
+        return value.copy.cost
+    return sum(op.cost for op in _dropped_after(value)) + _work_to_make(value.op)
+
+
+def feeds_a_replay(value: Value) -> bool:
+    return next(_dropped_after(value), None) is not None
 
 
 def _work_to_make(op: Op) -> float:
@@ -30,23 +34,26 @@ def _work_to_make(op: Op) -> float:
         work += op.cost
         for value in op.inputs:
             if value.data is None and value.op is not None and value.op not in seen:
-                seen.add(value.op)
-                pending.append(value.op)
+                if value.copy:
+                    work += value.copy.cost
+                else:
+                    seen.add(value.op)
+                    pending.append(value.op)
     return work
 
 
-def _dropped_work_after(value: Value) -> float:
-    work, pending, seen = 0.0, [value], set()
+def _dropped_after(value: Value) -> Iterator[Op]:
+    """The makers of the dropped values that backward will ask for, and whose replay reads `value`."""
+    pending, seen = [value], set()
     while pending:
         for op in pending.pop().readers:
             if op not in seen:
                 seen.add(op)
                 for output in op.outputs:
-                    if output.data is None:
+                    if output.data is None and output.copy is None:
                         pending.append(output)
                         if output.saves:
-                            work += op.cost
-    return work
+                            yield op
 
 
 class Ranking:
@@ -58,12 +65,14 @@ class Ranking:
 
     def __init__(self, values: Iterable[Value], now: int) -> None:
         self.now = now
-        self._heap = [
-            (self._score(value, value.op.cost if value.saves else 0.0), order, value)
-            for order, value in enumerate(values)
-            if value.op is not None and value.size >= SMALLEST
-        ]
+        self._order = itertools.count()
+        self._heap = [self._entry(value) for value in values if value.size >= SMALLEST]
         heapq.heapify(self._heap)
+
+    def add(self, value: Value) -> None:
+        """The value has been kept since, or its price may have fallen."""
+        if value.size >= SMALLEST:
+            heapq.heappush(self._heap, self._entry(value))
 
     def __iter__(self) -> Iterator[Value]:
         heap = self._heap
@@ -76,6 +85,10 @@ class Ranking:
                 heapq.heappush(heap, (score, order, value))
             else:
                 yield value
+
+    def _entry(self, value: Value) -> tuple[float, int, Value]:
+        assert value.op is not None
+        return self._score(value, (value.copy or value.op).cost), next(self._order), value
 
     def _score(self, value: Value, work: float) -> float:
         assert value.op is not None

@@ -11,11 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from trainmend.memory.host import free_memory
 from trainmend.sizes import GIB, KIB, MIB
 
 T = TypeVar("T")
 _STATM = Path("/proc/self/statm")
-_M_MMAP_THRESHOLD = -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TOUCHED_PER_SECOND = 8 * GIB  # the fastest that an operator makes fresh pages resident
 
 
@@ -52,6 +53,17 @@ def stop_hoarding() -> None:
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 128 * KIB)
+        mallopt(_M_TRIM_THRESHOLD, 128 * KIB)
+
+
+def _resume_hoarding() -> None:
+    """Where glibc's thresholds end up in a plain job, unless the user has fixed them."""
+    theirs = "MALLOC_MMAP_THRESHOLD_" in os.environ or "mmap_threshold" in os.environ.get(
+        "GLIBC_TUNABLES", ""
+    )
+    if not theirs and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 64 * MIB)
 
 
 class _Sampler:
@@ -105,6 +117,7 @@ class ResidentMeter:
         self._libraries = libraries
         self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
         self._sampler: _Sampler | None = None
+        self._tight = False
 
     def used(self) -> int:
         return resident_size() - self._libraries()
@@ -112,11 +125,23 @@ class ResidentMeter:
     def peak(self) -> int:
         return max(0, peak_resident_size() - self._libraries())
 
+    def capacity(self) -> int:
+        free = free_memory()
+        return self.used() + free - free // 20  # for the loaders, and for the machine itself
+
     def usable(self, budget: int) -> int:
         return budget - budget // 100 - 16 * MIB
 
     def reclaim(self) -> bool:
         return bool(self._trim and self._trim(0))
+
+    def clock(self) -> float:
+        return time.perf_counter()
+
+    def economise(self, tight: bool) -> None:
+        if tight != self._tight:
+            self._tight = tight
+            (stop_hoarding if tight else _resume_hoarding)()
 
     def enforce(self, budget: int) -> None:
         """Linux has no limit on resident size that refuses; its limits kill."""

@@ -1,64 +1,110 @@
 """Runs the scheduler over a trace, to learn what a limit would cost and the least that can be met."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from trainmend.memory.graph import Op, Value
+from trainmend.memory.graph import UNREPEATABLE, Advice, Op, Value
+from trainmend.memory.offload import Host
 from trainmend.memory.scheduler import Scheduler
 from trainmend.memory.trace import Event, Loaded, Made, Ran, Released, Saved, Unsaved
+
+Plan = Mapping[int, Advice]  # by the number of a value in the trace
+UNLIMITED = 1 << 62
 
 
 @dataclass(frozen=True)
 class Outcome:
     peak: int
-    effort: float  # the work replayed, in forward passes
+    time: float  # added to the step, by replays and by waiting for copies
 
 
 class _Unmet(Exception):
     pass
 
 
-class _Simulation:
-    """A backend that only counts bytes."""
+class _Simulation(Scheduler):
+    """A scheduler that is its own backend and link, and only counts bytes."""
 
-    def __init__(self, limit: int, work_allowed: float) -> None:
-        self.scheduler = Scheduler(self)
+    def __init__(self, limit: int, time_allowed: float, plan: Plan, host: Host | None) -> None:
+        self.host = host or Host(1, 0, False)
+        super().__init__(self, self if host else None)
         self.peak = 0
         self._limit = limit
-        self._work_allowed = work_allowed
+        self._time_allowed = time_allowed
+        self._plan = plan
         self._fixed = 0
         self._values: dict[int, Value] = {}
         self._held: set[Value] = set()
+        self._unkept = 0  # bytes that the job holds and the scheduler does not
 
-    def apply(self, event: Event) -> None:
-        scheduler, values = self.scheduler, self._values
-        match event:
-            case Ran(need, fixed):
-                self._fixed = fixed
-                if not scheduler.make_room(need):
-                    self.cornered(need)
-                self._take(need)
-            case Made():
-                inputs = tuple(values[number] for number in event.inputs)
-                overwrites = None if event.overwrites is None else values[event.overwrites]
-                op = Op(inputs, event.position, event.cost, event.need, overwrites)
-                scheduler.now = event.position
-                for number, size in event.outputs:
-                    values[number] = Value(size, op)
-                    self._held.add(values[number])
-            case Saved(number, position):
-                scheduler.save(values[number], True, position)
-            case Loaded(number, position):
-                scheduler.load(values[number], position)
-                self._held.add(values[number])
-            case Unsaved(number, position):
-                scheduler.unsave(values[number], position)
-            case Released(number):
-                self._held.discard(values[number])
+    def run(self, trace: Sequence[Event]) -> None:
+        handlers: dict[type, Callable[[Any], object]] = {
+            Ran: self._ran,
+            Made: self._made,
+            Saved: lambda event: self.save(self._values[event.value], True, event.position),
+            Loaded: self._loaded,
+            Unsaved: lambda event: self.unsave(self._values[event.value], event.position),
+            Released: self._released,
+        }
+        for event in trace:
+            handlers[type(event)](event)
+
+    @property
+    def time(self) -> float:
+        return self.tally.replay_work + (self.offloader.stalled if self.offloader else 0.0)
+
+    def _ran(self, event: Ran) -> None:
+        self._fixed = event.fixed
+        self._take(event.need)
+        self.ran(event.cost)
+
+    def _made(self, event: Made) -> None:
+        values = self._values
+        overwrites = None if event.overwrites is None else values[event.overwrites]
+        if overwrites is not None and _is_ours_alone(overwrites):
+            self.drop(overwrites)
+        op = Op(tuple([values[n] for n in event.inputs]), event.position, event.cost, event.need, overwrites)
+        self.now = event.position
+        for number, size in event.outputs:
+            value = values[number] = Value(size, op)
+            self._hold(value)
+            if advice := self._plan.get(number):
+                self.advise(value, True, advice)
+
+    def _loaded(self, event: Loaded) -> None:
+        self.load(value := self._values[event.value], event.position)
+        self._hold(value)
+
+    def _hold(self, value: Value) -> None:
+        if value not in self._held:
+            self._held.add(value)
+            self._unkept += value.size if value.data is None else 0
+
+    def _released(self, event: Released) -> None:
+        if (value := self._values[event.value]) in self._held:
+            self._held.remove(value)
+            self._unkept -= value.size if value.data is None else 0
+
+    def _take(self, need: int) -> None:
+        super()._take(need)
+        self.peak = max(self.peak, self.excess(need) + self._limit)
+        if self.time > self._time_allowed:
+            raise _Unmet
+
+    def keep(self, value: Value, data: object) -> None:
+        if value.data is None and value in self._held:
+            self._unkept -= value.size
+        super().keep(value, data)
+
+    def drop(self, value: Value) -> None:
+        if value.data is not None and value in self._held:
+            self._unkept += value.size
+        super().drop(value)
 
     def excess(self, need: int) -> int:
-        unkept = sum(value.size for value in self._held if value.data is None)
-        return self._fixed + self.scheduler.kept_bytes + unkept + need - self._limit
+        return self._fixed + self.kept_bytes + self._unkept + need - self._limit
 
     def in_use(self, value: Value) -> bool:
         return value in self._held
@@ -70,39 +116,53 @@ class _Simulation:
         return True if value in self._held else None
 
     def replay(self, op: Op, outputs: list[Value], in_place: bool) -> list[object]:
-        if self.scheduler.tally.replay_work + op.cost > self._work_allowed:
-            raise _Unmet
-        self._take(op.need + (op.overwrites.size if op.overwrites and not in_place else 0))
         return [True] * len(outputs)
+
+    def fetched(self, value: Value) -> None:
+        pass
 
     def cornered(self, need: int) -> None:
         raise _Unmet
 
-    def _take(self, need: int) -> None:
-        self.peak = max(self.peak, self.excess(need) + self._limit)
+    def send(self, value: Value) -> object:
+        return True
+
+    def receive(self, copy: object) -> object:
+        return True
+
+    def wait(self, copy: object) -> None:
+        pass
 
 
-def simulate(trace: Sequence[Event], limit: int, effort: float) -> Outcome | None:
-    """Run `trace` under `limit`. None if that fails, or replays more than `effort` forward passes."""
-    forward = sum(event.cost for event in trace if isinstance(event, Made))
-    simulation = _Simulation(limit, effort * forward)
+def _is_ours_alone(value: Value) -> bool:
+    return not value.saves and value.op is not None and value.op.cost != UNREPEATABLE
+
+
+def simulate(
+    trace: Sequence[Event],
+    limit: int,
+    time_allowed: float = math.inf,
+    plan: Plan | None = None,
+    host: Host | None = None,
+) -> Outcome | None:
+    """Run `trace` under `limit`. None if that fails, or adds more time than is allowed."""
+    simulation = _Simulation(limit, time_allowed, plan or {}, host)
     try:
-        for event in trace:
-            simulation.apply(event)
+        simulation.run(trace)
     except _Unmet:
         return None
-    return Outcome(simulation.peak, simulation.scheduler.tally.replay_work / forward if forward else 0.0)
+    return Outcome(simulation.peak, simulation.time) if simulation.time <= time_allowed else None
 
 
-def least_limit(trace: Sequence[Event], effort: float) -> int:
-    """The least limit, to half a percent, under which `trace` runs within `effort`."""
-    unlimited = simulate(trace, 1 << 62, effort)
+def least_limit(trace: Sequence[Event], time_allowed: float, host: Host | None = None) -> int:
+    """The least limit, to half a percent, under which `trace` runs in the time allowed."""
+    unlimited = simulate(trace, UNLIMITED)
     assert unlimited is not None
     low = max((event.fixed + event.need for event in trace if isinstance(event, Ran)), default=0) - 1
     high = unlimited.peak
     while high - low > max(1, high // 200):
         middle = (low + high) // 2
-        if outcome := simulate(trace, middle, effort):
+        if outcome := simulate(trace, middle, time_allowed, host=host):
             high = outcome.peak
         else:
             low = middle

@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from trainmend.memory.graph import UNREPEATABLE
+from trainmend.memory.offload import Host
 from trainmend.memory.simulation import least_limit, simulate
-from trainmend.memory.trace import Event, Loaded, Ran
+from trainmend.memory.trace import Event, Loaded, Made, Ran
 from trainmend.sizes import MIB
 
 # The most replay worth waiting for, in forward passes a step. Past it, each further byte costs without bound.
 PATIENCE = 12
+# The replay that is slower than moving the optimizer's state to the host and back at each step.
+_SLOWER_THAN_HOST = 2
 # How an update runs: as the job wrote it; a few weights at a time; or that, with its state on the host.
 Relief = Literal["none", "pieces", "host"]
 
@@ -32,6 +36,11 @@ class Refusal:
     state: int  # weights, gradients, optimizer state and whatever else no schedule can drop
 
 
+def patience(trace: Sequence[Event], passes: float = PATIENCE) -> float:
+    """The time of so many forward passes."""
+    return passes * sum(event.cost for event in trace if type(event) is Made and event.cost != UNREPEATABLE)
+
+
 def later_step(first: Sequence[Event], update: Update) -> list[Event]:
     """The first step as it will be once the optimizer has its state.
 
@@ -45,20 +54,28 @@ def later_step(first: Sequence[Event], update: Update) -> list[Event]:
         if isinstance(event, Loaded):
             left_over = 0
         elif isinstance(event, Ran):
-            event = Ran(event.need, event.fixed + update.state + left_over)
+            event = Ran(event.need, event.fixed + update.state + left_over, event.cost)
         trace.append(event)
     trace.append(Ran(update.scratch, update.before + update.state))
     return trace
 
 
 def judge(
-    first: Sequence[Event], update: Update, budget: int, usable: Callable[[int], int]
-) -> Refusal | None:
-    if simulate(later_step(first, update), usable(budget), PATIENCE):
-        return None
-    update = replace(update, state=update.state + update.doubtful)
+    first: Sequence[Event],
+    updates: Sequence[Update],
+    budget: int,
+    usable: Callable[[int], int],
+    host: Host | None = None,
+) -> Update | Refusal:
+    """The mildest of `updates` with which the budget can be met."""
+    for update in updates:
+        last_resort = update is updates[-1] or updates[-1].relief != "host"
+        allowed = patience(first, PATIENCE if last_resort else _SLOWER_THAN_HOST)
+        if simulate(later_step(first, update), usable(budget), allowed, host=host):
+            return update
+    update = replace(updates[-1], state=updates[-1].state + updates[-1].doubtful)
     # The next run will measure a little differently, and must not be refused in its turn.
-    limit = least_limit(later_step(first, update), PATIENCE / 2)
+    limit = least_limit(later_step(first, update), patience(first, PATIENCE / 2), host)
     limit += limit // 100 + 4 * MIB
     smallest = max(limit, budget + MIB)
     while (short := limit - usable(smallest)) > 0:
