@@ -11,6 +11,8 @@ import torch
 from trainmend.frameworks.torch.cuda import CudaMeter
 from trainmend.frameworks.torch.engine import Engine
 from trainmend.frameworks.torch.hooks import installed
+from trainmend.frameworks.torch.terms import Terms
+from trainmend.frameworks.torch.watch import Watch
 from trainmend.memory import budget, ranking, resident
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
@@ -32,15 +34,17 @@ class Heard:
     def kept_bytes(self):
         return self.engine.session.keeper.scheduler.kept_bytes
 
-    def passed(self, tally, effort):
+    def passed(self, tally, budget):
         self.tallies.append(tally)
 
     def stepped_aside(self, reason):
         self.reasons.append(reason)
 
     def watching(self, meter): ...
-    def exceeded(self, level, judged): ...
+    def exceeded(self, level, budget, judged): ...
     def judged(self, refusal): ...
+    def relieved(self, relief): ...
+    def tuned(self, event, values): ...
 
 
 def _meter_for(device):
@@ -48,9 +52,9 @@ def _meter_for(device):
 
 
 @contextlib.contextmanager
-def squeezed(allowance=0, may_step_aside=False):
+def squeezed(allowance=0, may_step_aside=False, **terms):
     heard = Heard()
-    heard.engine = Engine(1 << 50, _meter_for, heard)
+    heard.engine = Engine(Terms(1 << 50, SystemExit, **terms), _meter_for, heard)
 
     def excess(budget, need):
         return heard.kept_bytes - allowance
@@ -58,6 +62,7 @@ def squeezed(allowance=0, may_step_aside=False):
     with (
         mock.patch.object(budget.Budget, "excess", excess),
         mock.patch.object(ranking, "SMALLEST", 1),
+        mock.patch.object(Watch, "_sleep"),
         installed(heard.engine),
     ):
         yield heard

@@ -8,10 +8,21 @@ if TYPE_CHECKING:
     from trainmend.api import explain
     from trainmend.diagnosis.result import Alternative, Diagnosis, Evidence, Fix, Harmless, Location
     from trainmend.errors import TrainmendError
+    from trainmend.run.fitting import fit
 
-__all__ = ["Alternative", "Diagnosis", "Evidence", "Fix", "Harmless", "Location", "TrainmendError", "explain"]
+__all__ = [
+    "Alternative",
+    "Diagnosis",
+    "Evidence",
+    "Fix",
+    "Harmless",
+    "Location",
+    "TrainmendError",
+    "explain",
+    "fit",
+]
 
-_HOMES = {"explain": "trainmend.api", "TrainmendError": "trainmend.errors"}
+_HOMES = {"explain": "trainmend.api", "fit": "trainmend.run.fitting", "TrainmendError": "trainmend.errors"}
 
 
 def __getattr__(name: str) -> object:

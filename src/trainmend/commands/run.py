@@ -17,16 +17,11 @@ from trainmend.commands.options import (
 )
 from trainmend.errors import TrainmendError
 from trainmend.language import Language, Text, choose_language
-from trainmend.sizes import MIB, format_size, parse_size
+from trainmend.sizes import format_size
 
 if TYPE_CHECKING:
     from trainmend.run.supervisor import Ending
 
-_REFUSED = 2
-_BAD_SIZE = Text(
-    "--memory {text}: give a size with its unit, such as 16GB or 800MB",
-    "--memory {text}：请给出带单位的大小，例如 16GB 或 800MB",
-)
 _NO_PLACE = Text("{path}: a file cannot be written there", "{path}：无法在该位置写入文件")
 
 
@@ -41,7 +36,15 @@ def register(subparsers: Subparsers) -> None:
     parser.add_argument(
         "--memory",
         metavar="SIZE",
-        help="keep each PyTorch process within SIZE, such as 16GB, by recomputing activations",
+        help="keep each PyTorch process within SIZE, such as 16GB (default: what is free)",
+    )
+    parser.add_argument(
+        "--offload", action="store_true", help="also move activations and optimizer state off the device"
+    )
+    parser.add_argument(
+        "--fast",
+        action="store_true",
+        help="use the faster memory layout and compile what pays; changes rounding",
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help="write the outcome as JSON")
     add_output_options(parser)
@@ -54,6 +57,8 @@ def register(subparsers: Subparsers) -> None:
 def _run(args: argparse.Namespace) -> int:
     from trainmend.run import notices
     from trainmend.run.command import command_for
+    from trainmend.run.options import budget_of
+    from trainmend.run.records import REFUSED, Orders
     from trainmend.run.signals import die_like_the_job
     from trainmend.run.supervisor import supervise
 
@@ -61,14 +66,14 @@ def _run(args: argparse.Namespace) -> int:
         if given is not None:
             args.words = [flag, *given, *args.words]
     command = command_for(args.words)
-    budget = None if args.memory is None else _budget(args.memory)
+    budget = None if args.memory is None else budget_of(args.memory, "--memory ")
     language = choose_language(args.lang)
     for output in filter(None, (args.report, args.html)):  # now, not after days of training
         refuse_to_overwrite(output, map(Path, args.words))
         if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
             raise TrainmendError(_NO_PLACE.fill(path=output))
 
-    ending = supervise(command, budget, language)
+    ending = supervise(command, Orders(budget, args.offload, args.fast, language))
     try:
         _conclude(ending, args, budget, language)
     except TrainmendError as error:
@@ -76,15 +81,8 @@ def _run(args: argparse.Namespace) -> int:
     except Exception as error:  # whatever is wrong with us, the exit status stays the job's
         notices.say(notices.NOT_EXPLAINED.fill(reason=f"{type(error).__name__}: {error}"), language)
     if ending.refused:
-        return _REFUSED
+        return REFUSED
     return die_like_the_job(-ending.status) if ending.status < 0 else ending.status
-
-
-def _budget(text: str) -> int:
-    with contextlib.suppress(ValueError):
-        if (size := parse_size(text)) >= MIB:  # a bare "16" means GB to its writer, and bytes to a program
-            return size
-    raise TrainmendError(_BAD_SIZE.fill(text=text))
 
 
 def _conclude(ending: "Ending", args: argparse.Namespace, budget: int | None, language: Language) -> None:
@@ -99,7 +97,8 @@ def _conclude(ending: "Ending", args: argparse.Namespace, budget: int | None, la
     from trainmend.render import as_json, outline, write_terminal
     from trainmend.run.conclusion import conclude
 
-    diagnosis, refusal = conclude(ending, args.words, budget, language)
+    flags = [flag for flag, given in (("--offload", args.offload), ("--fast", args.fast)) if given]
+    diagnosis, refusal = conclude(ending, [*flags, *args.words], budget, language)
     ending.refused = refusal is not None
     if failed and sys.stderr:
         with contextlib.suppress(OSError):

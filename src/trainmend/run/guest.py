@@ -10,12 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainmend.language import Text
 from trainmend.memory import resident
 from trainmend.run import notices, tail
 from trainmend.run.imports import ImportWatcher
-from trainmend.run.records import Orders, Record
-from trainmend.sizes import format_size
+from trainmend.run.narrator import Narrator
+from trainmend.run.options import too_old
+from trainmend.run.records import REFUSED, Orders, Record
 
 if TYPE_CHECKING:
     from trainmend.facts import Framework
@@ -24,20 +24,16 @@ if TYPE_CHECKING:
     from trainmend.memory.verdict import Refusal
 
 _OTHER_FRAMEWORKS: "tuple[Framework, ...]" = ("paddle", "mindspore", "tensorflow", "jax")
-_OLDEST_TORCH = (2, 9)
-_STEADY_PASS = 2  # the first pass drops more than later ones, for want of measurements
 
 
-class Guest:
-    """Hears the engine, tells the user, and leaves a record for the supervisor."""
+class Guest(Narrator):
+    """Also leaves a record for the supervisor."""
 
     def __init__(self, orders: Orders) -> None:
+        super().__init__(lambda text: notices.say(text, orders.language))
         self._orders = orders
         self._record = Record()
         self._meter: Meter | None = None
-        self._passes = 0
-        self._said: set[Text] = set()
-        self._engine = contextlib.ExitStack()
         others: dict[str, Callable[[], None]] = {
             name: functools.partial(self._note_framework, name) for name in _OTHER_FRAMEWORKS
         }
@@ -45,7 +41,8 @@ class Guest:
 
     def leave(self) -> None:
         with contextlib.suppress(Exception):  # the job's exit status is not ours to change
-            self._engine.close()
+            if adapter := sys.modules.get("trainmend.frameworks.torch.adapter"):
+                adapter.resign(exiting=True)
         with contextlib.suppress(Exception):
             self._record.peak = self._peak()
         self._record.write(self._orders.folder)
@@ -55,20 +52,16 @@ class Guest:
         self._record.device = meter.name
         self._record.write(self._orders.folder)
 
-    def passed(self, tally: "Tally", effort: float) -> None:
-        self._passes += 1
-        if self._passes >= _STEADY_PASS and tally.dropped and os.environ.get("RANK", "0") == "0":
-            sizes = {"dropped": format_size(tally.dropped), "saved": format_size(tally.saved)}
-            self._say_once(notices.RECOMPUTING, effort=f"{effort:.0%}", **sizes)
+    def passed(self, tally: "Tally", budget: int) -> None:
+        super().passed(tally, budget)
         # Forked workers skip `atexit`, and a killed job skips everything; so the record is kept fresh.
-        if self._passes & (self._passes - 1) == 0:
+        if self.passes & (self.passes - 1) == 0:
             self._record.peak = self._peak()
             self._record.write(self._orders.folder)
 
-    def exceeded(self, level: int, judged: bool) -> None:
-        if judged:
-            self._say_once(notices.EXCEEDED, level=format_size(level))
-        elif level > (self._record.needs_at_least or 0):
+    def exceeded(self, level: int, budget: int, judged: bool) -> None:
+        super().exceeded(level, budget, judged)
+        if not judged and level > (self._record.needs_at_least or 0):
             self._record.needs_at_least = level
             self._record.write(self._orders.folder)
 
@@ -80,7 +73,7 @@ class Guest:
         self._record.write(self._orders.folder)
 
     def stepped_aside(self, reason: str) -> None:
-        self._say_once(notices.STEPPED_ASIDE, reason=reason)
+        super().stepped_aside(reason)
         self._record.declined, self._record.needs_at_least = True, None
         self._record.write(self._orders.folder)
 
@@ -91,16 +84,16 @@ class Guest:
 
     def _meet_torch(self) -> None:
         self._note_framework("pytorch")
-        if self._orders.budget is None:
-            return
+        orders = self._orders
         try:
-            version = sys.modules["torch"].__version__
-            if version < _OLDEST_TORCH:
-                self.stepped_aside(f"PyTorch {version} is older than {'.'.join(map(str, _OLDEST_TORCH))}")
+            if reason := too_old(sys.modules["torch"].__version__):
+                self.stepped_aside(reason)
                 return
-            from trainmend.frameworks.torch.adapter import within_budget
+            from trainmend.frameworks.torch.adapter import take_charge
+            from trainmend.frameworks.torch.terms import Terms
 
-            self._engine.enter_context(within_budget(self._orders.budget, self.imports.libraries, self))
+            terms = Terms(orders.budget, lambda _: SystemExit(REFUSED), orders.offload, orders.fast)
+            take_charge(terms, self.imports.libraries, self)
         except Exception as error:
             self.stepped_aside(f"{type(error).__name__}: {error}")
 
@@ -114,13 +107,6 @@ class Guest:
                 self._record.on_gpu = True
                 return peak
         return resident.ResidentMeter(self.imports.libraries).peak() if resident.supported() else None
-
-    def _say_once(self, notice: Text, **values: object) -> None:
-        if notice not in self._said:
-            self._said.add(notice)
-            notices.say(
-                notice.fill(budget=format_size(self._orders.budget or 0), **values), self._orders.language
-            )
 
 
 def _copy_stderr(path: Path) -> None:

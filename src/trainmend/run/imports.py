@@ -24,6 +24,10 @@ class ImportWatcher:
         """Resident bytes taken by the interpreter, and by importing installed packages."""
         return self._libraries
 
+    def assume(self, libraries: int) -> None:
+        """For imports that were made before we could watch."""
+        self._libraries, self._last_size = libraries, resident.resident_size()
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:

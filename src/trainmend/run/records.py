@@ -13,14 +13,17 @@ if TYPE_CHECKING:
     from trainmend.facts import Framework
 
 ORDERS = "TRAINMEND_RUN"  # the environment variable
+REFUSED = 2  # the exit status
 
 
 @dataclass(frozen=True)
 class Orders:
-    folder: str  # private to this run, and deleted after it
     budget: int | None
+    offload: bool
+    fast: bool
     language: Language
-    copy_stderr: bool  # the supervisor cannot see what the job writes there
+    folder: str = ""  # private to this run, and deleted after it
+    copy_stderr: bool = False  # the supervisor cannot see what the job writes there
 
     def encoded(self) -> str:
         return json.dumps(asdict(self))

@@ -4,11 +4,11 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainmend.errors import TrainmendError
-from trainmend.language import Language, Text
+from trainmend.language import Text
 from trainmend.run import tail
 from trainmend.run.capture import Capture
 from trainmend.run.records import ORDERS, Orders, Record, read_records
@@ -38,11 +38,11 @@ class Ending:
         )
 
 
-def supervise(command: Sequence[str], budget: int | None, language: Language) -> Ending:
+def supervise(command: Sequence[str], orders: Orders) -> Ending:
     with tempfile.TemporaryDirectory(prefix="trainmend-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         capture = Capture(folder)
-        environment = _environment(Orders(name, budget, language, capture.needs_guests))
+        environment = _environment(replace(orders, folder=name, copy_stderr=capture.needs_guests))
         kills = _oom_kills()
         signals = Forwarder()
         try:

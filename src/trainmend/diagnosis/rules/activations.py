@@ -12,9 +12,9 @@ _OLDEST_PYTHON = (3, 10)
 _NOT_FOR_RUN = ("ascend", "mps", "deepspeed", "windows", "notebook")
 
 _RUN = Text(
-    "Train inside a memory budget (PyTorch 2.9 or later). Activations are recomputed as needed: the script, "
+    "Train inside a memory budget (PyTorch 2.5 or later). Activations are recomputed as needed: the script, "
     "the batch and the results stay the same.",
-    "在限定的内存预算内训练（需要 PyTorch 2.9 及以上）。激活值会按需重算，脚本、batch 和结果都不变。",
+    "在限定的内存预算内训练（需要 PyTorch 2.5 及以上）。激活值会按需重算，脚本、batch 和结果都不变。",
 )
 _RUN_WITH_SIZE = Text(
     "{run} For SIZE, give the memory that the job may take, such as 4GB.",

@@ -1,23 +1,27 @@
-"""What `run` calls once the job has imported PyTorch."""
+"""What `run` and `fit` call once the job has imported PyTorch."""
 
+import contextlib
+import gc
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 import torch
 
 from trainmend.frameworks.torch.cuda import CudaMeter
 from trainmend.frameworks.torch.engine import Engine, Unsupported
 from trainmend.frameworks.torch.hooks import installed
+from trainmend.frameworks.torch.storages import is_dense
+from trainmend.frameworks.torch.terms import Terms
 from trainmend.memory import resident
 from trainmend.memory.budget import Listener
 from trainmend.memory.meter import Meter
 
+_hooks = contextlib.ExitStack()
+_engines: list[Engine] = []  # the one in charge, if any
 
-def within_budget(
-    budget: int, libraries: Callable[[], int], listener: Listener
-) -> AbstractContextManager[None]:
-    """While the context is open, this thread's training stays within `budget` bytes.
+
+def take_charge(terms: Terms, libraries: Callable[[], int], listener: Listener) -> None:
+    """From now on this thread's training keeps to `terms`, in place of any earlier ones.
 
     `libraries` gives the resident bytes of the interpreter and its libraries, which are not counted.
     """
@@ -27,12 +31,33 @@ def within_budget(
             return CudaMeter(device)
         if device.type != "cpu" or not resident.supported():
             raise Unsupported(f"memory cannot be measured on this system's {device.type} device")
-        resident.stop_hoarding()
         return resident.ResidentMeter(libraries)
 
-    if resident.supported() and torch.version.cuda is None:
+    resign()
+    if terms.budget is not None and resident.supported() and torch.version.cuda is None:
         resident.stop_hoarding()  # the sooner, the fewer holes; but a GPU job's loaders are faster without
-    engine = Engine(budget, meter_for, listener)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=engine.start_over)
-    return installed(engine)
+    _engines.append(Engine(terms, meter_for, listener))
+    _hooks.enter_context(installed(_engines[-1]))
+
+
+def resign(exiting: bool = False) -> None:
+    """Leave PyTorch as it was. A process that is exiting needs nothing back."""
+    if _engines and not exiting:
+        _engines.pop().give_all_back()
+    _hooks.close()
+
+
+def bytes_of_tensors() -> int:
+    """What the job's tensors take in main memory now."""
+    tensors = (thing for thing in gc.get_objects() if issubclass(type(thing), torch.Tensor))
+    storages = {tensor.untyped_storage() for tensor in tensors if tensor.is_cpu and is_dense(tensor)}
+    return sum(storage.nbytes() for storage in storages)
+
+
+def _start_over() -> None:
+    for engine in _engines:
+        engine.start_over()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_over)

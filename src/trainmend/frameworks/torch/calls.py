@@ -21,8 +21,8 @@ class Block(Value):
 
     __slots__ = ("checksum", "live", "savers")
 
-    def __init__(self, storage: UntypedStorage, call: "Call | None" = None, index: int = 0) -> None:
-        super().__init__(storage.nbytes(), call, index, None if call else storage)
+    def __init__(self, storage: UntypedStorage, op: Op | None = None, index: int = 0) -> None:
+        super().__init__(storage.nbytes(), op, index, None if op else storage)
         self.live: weakref.ref[UntypedStorage] | None = None  # the storage, until someone writes to it
         self.checksum: int | None = None
         self.savers: list[weakref.ref[Any]] = []  # the handles that name it, or once did

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -53,17 +54,22 @@ def _use_expandable_segments() -> None:
         (configure or torch.cuda.memory._set_allocator_settings)("expandable_segments:True")
 
 
+def _memory_fraction(device: torch.device) -> float:
+    read = getattr(torch.cuda, "get_per_process_memory_fraction", None)  # since PyTorch 2.6
+    return float(read(device)) if read else 1.0
+
+
 class CudaMeter:
     name: Literal["cpu", "cuda"] = "cuda"
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._total: int = torch.cuda.mem_get_info(device)[1]
-        self._their_fraction = torch.cuda.get_per_process_memory_fraction(device)
+        self._their_fraction = _memory_fraction(device)
         self._budget: int | None = None
         self._fraction = self._their_fraction
         self._outside = self._context = self._peak = 0
-        _use_expandable_segments()
+        self._expandable = False
         self._calibrate()
 
     def used(self) -> int:
@@ -73,6 +79,11 @@ class CudaMeter:
         # Kept here as well, since the job may reset PyTorch's own figure.
         self._peak = max(self._peak, self._stats()["reserved_bytes"]["all"]["peak"] + self._context)
         return self._peak
+
+    def capacity(self) -> int:
+        self._follow_context()
+        pool = torch.cuda.mem_get_info(self._device)[0] + torch.cuda.memory_reserved(self._device)
+        return int(min(pool, _memory_fraction(self._device) * self._total)) + self._context
 
     def usable(self, budget: int) -> int:
         room = budget - _GROWTH
@@ -86,6 +97,15 @@ class CudaMeter:
         result = call()
         self._follow_context()
         return result, self._stats()["allocated_bytes"]["all"]["freed"] - freed
+
+    def clock(self) -> float:
+        torch.cuda.current_stream(self._device).synchronize()
+        return time.perf_counter()
+
+    def economise(self, tight: bool) -> None:
+        if tight and not self._expandable:
+            self._expandable = True
+            _use_expandable_segments()
 
     def enforce(self, budget: int) -> None:
         self._budget = budget

@@ -9,19 +9,22 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
+from torch.optim.optimizer import Optimizer
 
 from trainmend.frameworks.torch.calls import Block
-from trainmend.frameworks.torch.faults import raised_by_job
+from trainmend.frameworks.torch.faults import is_out_of_memory, raised_by_job
+from trainmend.frameworks.torch.links import link_for
 from trainmend.frameworks.torch.operators import Traits, tensors_in, traits_of
+from trainmend.frameworks.torch.relief import Reliever
 from trainmend.frameworks.torch.saved import Saved
 from trainmend.frameworks.torch.session import Session, Step, in_backward
 from trainmend.frameworks.torch.side_effects import faithful
 from trainmend.frameworks.torch.storages import is_dense
+from trainmend.frameworks.torch.terms import Terms
 from trainmend.memory.budget import Budget, Listener
 from trainmend.memory.meter import Meter
 
 T = TypeVar("T")
-REFUSED = 2  # the exit status
 
 
 class Unsupported(Exception):
@@ -33,11 +36,12 @@ def _searches_for_a_kernel(traits: Traits) -> bool:
 
 
 class Engine:
-    def __init__(self, budget: int, meter_for: Callable[[torch.device], Meter], listener: Listener) -> None:
+    def __init__(self, terms: Terms, meter_for: Callable[[torch.device], Meter], listener: Listener) -> None:
         self.active = True
-        self._size = budget
+        self.terms = terms
         self._meter_for = meter_for
-        self._listener = listener
+        self.listener = listener
+        self._reliever = Reliever(terms.offload, listener)
         self.start_over()
 
     def start_over(self) -> None:
@@ -53,16 +57,22 @@ class Engine:
         if traits.passive:
             return func(*args, **kwargs)
         if self.session is None and torch.cuda.is_initialized():
-            self._guarded(self._notice_gpu, args)
+            self.guarded(self._notice_gpu, args)
         session = self.session
         if session is None or not self.active:
             return faithful(func, args)(*args, **kwargs)
-        step = None if session.idle else self._guarded(session.before, func, traits, args, kwargs)
+        step = None if session.idle else self.guarded(session.before, func, traits, args, kwargs)
         self._stop_if_refused()
-        kernel = faithful(step.kernel if step else func, args)
-        result, scratch = self._call(session, step, traits, lambda: kernel(*args, **kwargs))
-        if step:
-            self._guarded(session.after, step, args, result, scratch)
+        while True:
+            try:
+                if step is None:
+                    return faithful(func, args)(*args, **kwargs)
+                result = self._call(session, step, args, kwargs)
+                break
+            except RuntimeError as error:
+                if not (is_out_of_memory(error) and self._can_retry(session, step, traits)):
+                    raise
+        self.guarded(session.after, step, args, result)
         return result
 
     def pack(self, tensor: Tensor) -> Saved:
@@ -71,7 +81,7 @@ class Engine:
             torch._C._DisableTorchDispatch() if is_dense(tensor) else contextlib.nullcontext(),
         ):
             handle = Saved(tensor)
-        self._guarded(self._save, handle, tensor)
+        self.guarded(self._save, handle, tensor)
         return handle
 
     def unpack(self, handle: Saved) -> Tensor:
@@ -84,53 +94,94 @@ class Engine:
     def make_room(self, need: int) -> None:
         """For work that we will not see."""
         if self.session:
-            self._guarded(self.session.keeper.scheduler.make_room, need)
+            self.guarded(self.session.keeper.scheduler.make_room, need)
 
     def expose(self, storage: UntypedStorage) -> None:
         """The job is taking a raw pointer to the storage, and may write through it."""
         if self.session and self.session.keeper.count:
-            self._guarded(self.session.keeper.before_write, [storage])
+            self.guarded(self.session.keeper.before_write, [storage])
 
     def rebound(self, tensor: Tensor) -> None:
         if self.session and self.session.keeper.count:
-            self._guarded(self.session.keeper.rebound, tensor)
+            self.guarded(self.session.keeper.rebound, tensor)
 
-    def before_update(self) -> None:
-        if self.session and not in_backward():
-            self._guarded(self.session.catch_up, True)
-            self._stop_if_refused()
+    def meet(self, optimizer: Optimizer) -> bool:
+        """It is about to take its first step. True if the budget was judged without it."""
+        session = self.session
+        late = session is not None and session.budget.judged
+        if session and late:
+            self.guarded(self._reliever.meet, optimizer, session.device, session.budget)
+        return late
+
+    def catch_up(self, updating: bool) -> None:
+        """A backward pass is over, and if `updating` the weights are about to change."""
+        if self.session and not (self.session.idle and self.session.budget.judged):
+            self.guarded(self.session.catch_up, updating)
+        self._stop_if_refused()
 
     def finish(self) -> None:
         if self.session:
-            self._guarded(self.session.close_pass)
-            self._guarded(self.session.budget.check_peak)
+            self.session.keeper.advisor.recorder = None  # there is no next pass to plan
+            self.guarded(self.session.close_pass)
+            self.guarded(self.session.budget.check_peak)
         self.active = False
+
+    def give_all_back(self) -> None:
+        """Leave the job all that it would have had without us."""
+        self._leave()
+        self._reliever.close()
 
     def step_aside(self, reason: str) -> None:
         if self.active:
-            self.active = False
-            if self.session:
-                self.session.budget.meter.relent()
-                self._locked(self.session.keeper.give_all_back)
-            self._listener.stepped_aside(reason)
+            self._leave()
+            self.listener.stepped_aside(reason)
 
-    def _call(
-        self, session: Session, step: Step | None, traits: Traits, call: Callable[[], T]
-    ) -> tuple[T, int]:
-        while True:
-            try:
-                if step is None or step.footprint.measured or not step.footprint.large:
-                    return call(), 0
-                if session.device.type == "cuda" and _searches_for_a_kernel(traits):
-                    call()  # cuDNN's search takes whatever memory is free, which is not what the call needs
-                return session.budget.meter.measure(call)
-            except torch.OutOfMemoryError:
-                need, frees = (step.footprint.need, step.footprint.frees) if step else (0, 0)
-                partly_done = frees or (traits.writes and traits.name.startswith("_foreach"))
-                if partly_done or not self._guarded(session.keeper.relieve, need):
-                    raise
-                if step and step.draw:
-                    step.draw.rewind()
+    def survive(self, error: Exception) -> None:
+        """Call this while handling an error that our own code has raised."""
+        if raised_by_job(error):
+            raise error
+        self.step_aside(str(error) if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}")
+
+    def guarded(self, action: Callable[..., T], *args: Any) -> T | None:
+        if not self.active or self._holder == threading.get_ident():  # a signal handler has interrupted us
+            return None
+        try:
+            return self._locked(action, *args)
+        except Exception as error:
+            self.survive(error)
+            return None
+
+    def _leave(self) -> None:
+        active, self.active = self.active, False
+        if self.session and active:
+            self.session.budget.meter.relent()
+            self._locked(self.session.keeper.give_all_back)
+
+    def _call(self, session: Session, step: Step, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        kernel, footprint, meter = faithful(step.kernel, args), step.footprint, session.budget.meter
+
+        def timed() -> Any:
+            start = meter.clock()
+            result = kernel(*args, **kwargs)
+            step.seconds = meter.clock() - start
+            return result
+
+        if footprint.measured or not footprint.large:
+            return timed() if step.timed else kernel(*args, **kwargs)
+        if session.device.type == "cuda" and _searches_for_a_kernel(step.traits):
+            kernel(*args, **kwargs)  # cuDNN's search takes whatever is free, which is not what the call needs
+        result, step.scratch = meter.measure(timed if step.timed else lambda: kernel(*args, **kwargs))
+        return result
+
+    def _can_retry(self, session: Session, step: Step | None, traits: Traits) -> bool:
+        """The allocator has refused an operator."""
+        need, frees = (step.footprint.need, step.footprint.frees) if step else (0, 0)
+        partly_done = frees or (traits.writes and traits.name.startswith("_foreach"))
+        if partly_done or not self.guarded(session.keeper.relieve, need):
+            return False
+        if step and step.draw:
+            step.draw.rewind()
+        return True
 
     def _notice_gpu(self, args: Sequence[Any]) -> None:
         """Cap the allocator from the first operator on the GPU: validation often comes before training."""
@@ -142,8 +193,10 @@ class Engine:
         if self.session:
             self.session.budget.meter.relent()
             self.session.keeper.give_all_back()
-        meter = self._meter_for(device)
-        self.session = Session(device, Budget(self._size, meter, self._listener))
+        budget = Budget(self.terms.budget, self._meter_for(device), self.listener)
+        self.session = Session(
+            device, budget, link_for(device) if self.terms.offload else None, self._reliever
+        )
         return self.session
 
     def _save(self, handle: Saved, tensor: Tensor) -> None:
@@ -157,7 +210,7 @@ class Engine:
             session, self._trained = self._open(device), False
         if not self._trained:
             self._trained = True
-            self._listener.watching(session.budget.meter)
+            self.listener.watching(session.budget.meter)
         if device.type == "cuda" and torch.cuda.current_stream(device).cuda_stream:
             raise Unsupported("it trains on a CUDA stream of its own")
         if not in_backward():
@@ -186,21 +239,11 @@ class Engine:
                 session.graph_gone()
 
     def _stop_if_refused(self) -> None:
-        if self.session and self.session.budget.refusal:
-            raise SystemExit(REFUSED)
-
-    def _guarded(self, action: Callable[..., T], *args: Any) -> T | None:
-        if not self.active or self._holder == threading.get_ident():  # a signal handler has interrupted us
-            return None
-        try:
-            return self._locked(action, *args)
-        except Exception as error:
-            if raised_by_job(error):
-                raise
-            self.step_aside(
-                str(error) if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"
-            )
-            return None
+        if self.active and self.session and (refusal := self.session.budget.refusal):
+            error = self.terms.refuse(refusal)
+            if isinstance(error, Exception):  # the caller may catch it and go on
+                self._leave()
+            raise error
 
     def _locked(self, action: Callable[..., T], *args: Any) -> T:
         """Run our own code, unseen by the job's modes and by autocast."""

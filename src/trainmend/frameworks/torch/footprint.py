@@ -1,4 +1,4 @@
-"""How much memory an operator call needs: guessed high the first time, and measured from then on."""
+"""The memory and time that an operator call takes: guessed high the first time, and measured from then on."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -17,6 +17,7 @@ from trainmend.sizes import MIB
 
 _REMEMBERED = 50_000  # a job whose shapes never repeat must not grow without end
 _WORTH_MEASURING = MIB // 4
+_TIMINGS = 3  # the least counts: the first includes set-up, and any may be disturbed
 _FIRST_USE = 24 * MIB  # code pages, thread buffers and compiled kernels
 # On contiguous float32 tensors these take nothing but their outputs.
 _LEAN = {
@@ -34,6 +35,15 @@ class Footprint:
     measured: bool = False
     large: bool = True
     frees: int = 0  # of its inputs, before it makes its outputs
+    timings: int = 0
+
+    @property
+    def wants_timing(self) -> bool:
+        return self.large and self.timings < _TIMINGS
+
+    def timed(self, seconds: float) -> None:
+        self.cost = min(self.cost, seconds) if self.timings else seconds
+        self.timings += 1
 
 
 def _signature(values: Sequence[Any]) -> Hashable:

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from trainmend.frameworks.torch.calls import Block, Call
+from trainmend.frameworks.torch.faults import is_out_of_memory
 from trainmend.frameworks.torch.saved import Saved
-from trainmend.frameworks.torch.storages import is_dense, tensors_on
+from trainmend.frameworks.torch.storages import copy_of, is_dense, is_weight, tensors_on
 from trainmend.frameworks.torch.tape import Tape
+from trainmend.memory import ranking
+from trainmend.memory.advisor import Advisor
 from trainmend.memory.budget import Budget
-from trainmend.memory.graph import Op, Value, sources
+from trainmend.memory.graph import UNREPEATABLE, Op, Value, sources
+from trainmend.memory.offload import Link
 from trainmend.memory.scheduler import Scheduler, Tally
-from trainmend.memory.trace import Recorder
 
 T = TypeVar("T")
 
@@ -24,10 +27,10 @@ def _alive(block: Block) -> list[Saved]:
 
 
 class Keeper:
-    def __init__(self, device: torch.device, budget: Budget) -> None:
+    def __init__(self, device: torch.device, budget: Budget, link: Link | None) -> None:
         self.tape = Tape(device, self._rewritten)
-        self.scheduler = Scheduler(self)
-        self.recorder: Recorder | None = Recorder(self.in_use)  # until the budget is judged
+        self.scheduler = Scheduler(self, link)
+        self.advisor = Advisor(self.in_use, link.host if link else None)
         self.count = 0  # saved tensors that autograd still holds
         # A graph has died. What was computed from it, such as a running total, still holds its inputs.
         self.orphaned = False
@@ -35,6 +38,7 @@ class Keeper:
         self._clock = 0
         self._handles: weakref.WeakSet[Saved] = weakref.WeakSet()
         self._outlived = False
+        self._fixed = 0
 
     # What autograd and the job do.
 
@@ -42,8 +46,7 @@ class Keeper:
         self._clock += 1
         self.scheduler.now = call.position = self._clock
         blocks = self.tape.record(call, inputs, result)
-        if self.recorder:
-            self.recorder.made(call, blocks)
+        self._announce(call, hash(call.traits.name), blocks)
         # Recurrent cells save one gate, then compute the next in place in the same storage.
         if isinstance(call.overwrites, Block):
             for handle in _alive(call.overwrites):
@@ -59,17 +62,18 @@ class Keeper:
     def load(self, handle: Saved) -> Tensor:
         block = handle.block
         if block is not None:
-            if self.recorder:
-                self.recorder.loaded(block, handle.position)
+            if recorder := self.advisor.recorder:
+                recorder.loaded(block, handle.position)
             storage = self.scheduler.load(block, handle.position)
             assert isinstance(storage, UntypedStorage)
             return handle.tensor(storage)
         return handle.tensor()
 
     def unsave(self, block: Block, position: int) -> None:
-        self.orphaned |= any(value.op is None for value in self.scheduler.unsave(block, position))
-        if self.recorder:
-            self.recorder.unsaved(block, position)
+        for value in self.scheduler.unsave(block, position):
+            self.orphaned |= not isinstance(value.op, Call)
+        if recorder := self.advisor.recorder:
+            recorder.unsaved(block, position)
 
     def before_write(self, storages: Iterable[UntypedStorage]) -> None:
         for storage in storages:
@@ -90,7 +94,12 @@ class Keeper:
         """If backward is using this tensor for the last time, leave its memory to that one tensor."""
         storage = tensor.untyped_storage()
         block = self.tape.find(storage)
-        if block is None or len(block.saves) != 1 or tensors_on(storage) != 1:
+        if (
+            block is None
+            or not isinstance(block.op, Call)
+            or len(block.saves) != 1
+            or tensors_on(storage) != 1
+        ):
             return False
         self.scheduler.drop(block)
         return True
@@ -107,7 +116,7 @@ class Keeper:
 
     def give_all_back(self) -> None:
         """Restore what was dropped, and leave every saved tensor in autograd's hands."""
-        self.recorder = None
+        self.advisor.recorder = None
         entrusted = [handle for handle in self._handles if handle.block]
         for handle in sorted(entrusted, key=lambda handle: handle.position):
             if block := handle.block:
@@ -116,12 +125,12 @@ class Keeper:
         self.tape.forget_unwanted()
 
     def retrying(self, call: Callable[[], T], need: int) -> T:
-        """Run `call`. If the GPU's allocator refuses it, make more room and run it again."""
+        """Run `call`. If the allocator refuses it, make more room and run it again."""
         while True:
             try:
                 return call()
-            except torch.OutOfMemoryError:
-                if not self.relieve(need):
+            except RuntimeError as error:
+                if not (is_out_of_memory(error) and self.relieve(need)):
                     raise
 
     def relieve(self, need: int) -> bool:
@@ -133,14 +142,13 @@ class Keeper:
 
     # What the trace needs.
 
-    def restart_trace(self) -> None:
-        if self.recorder:
-            self.recorder = Recorder(self.in_use)
-
-    def fixed_bytes(self) -> int:
+    def fixed_bytes(self, roughly: bool = False) -> int:
         """The memory in use that no schedule can change."""
-        unkept = self.recorder.unkept_bytes() if self.recorder else 0
-        return self._budget.beside(self.scheduler.kept_bytes + unkept)
+        recorder = self.advisor.recorder
+        if not (roughly and recorder) or recorder.is_due():
+            unkept = recorder.unkept_bytes() if recorder else 0
+            self._fixed = self._budget.beside(self.scheduler.kept_bytes + unkept)
+        return self._fixed
 
     def bytes_to_copy(self) -> int:
         """What an update of the weights will cost a graph that has outlived its backward pass."""
@@ -164,20 +172,49 @@ class Keeper:
         return value.storage() if self.tape.intact(value) else None
 
     def replay(self, op: Op, outputs: list[Value], in_place: bool) -> list[object]:
-        assert isinstance(op, Call)
+        assert isinstance(op, Call), "an offloaded tensor has lost its copy"
         self._budget.replayed(self.scheduler.tally.replay_work)
         return self.retrying(lambda: self.tape.replay(op, outputs, in_place), op.need)
+
+    def fetched(self, value: Value) -> None:
+        assert isinstance(value, Block)
+        self.tape.attach_copy(value)
 
     def cornered(self, need: int) -> None:
         self._budget.reached(self._budget.meter.used() + need)
 
     def _entrust(self, handle: Saved) -> None:
         tensor = handle.tensor()
-        if is_dense(tensor) and (block := self.tape.find(storage := tensor.untyped_storage())):
+        if not is_dense(tensor):
+            return
+        storage = tensor.untyped_storage()
+        if self.orphaned and self.scheduler.offloader:  # what was read from a lost copy cannot be replayed
+            self.forget_unwanted()
+        if block := self.tape.find(storage) or self._adopt(tensor):
             self.scheduler.save(block, storage, handle.position)
             handle.entrust(block)
-            if self.recorder:
-                self.recorder.saved(block, handle.position)
+            if recorder := self.advisor.recorder:
+                recorder.saved(block, handle.position)
+
+    def _adopt(self, tensor: Tensor) -> Block | None:
+        """What no replay can make can still be offloaded."""
+        storage = tensor.untyped_storage()
+        if not self.scheduler.offloader or storage.nbytes() < ranking.SMALLEST or is_weight(tensor):
+            return None
+        op = Op((), self._clock, UNREPEATABLE, 0, None)
+        if block := self.tape.adopt(storage, op):
+            self._announce(op, 0, [block])
+        return block
+
+    def _announce(self, op: Op, kind: int, blocks: list[Value]) -> None:
+        advisor = self.advisor
+        advisor.name(op, kind, blocks)
+        if advisor.recorder:
+            advisor.recorder.made(op, blocks)
+        for block in blocks:
+            if advice := advisor.advice(block):
+                assert isinstance(block, Block)
+                self.scheduler.advise(block, block.storage(), advice)
 
     def _rewritten(self, block: Block, storage: UntypedStorage) -> None:
         """Autograd saves memory, not contents: those who saved this block must see what is written to it."""
@@ -186,6 +223,11 @@ class Keeper:
                 self.unsave(block, handle.position)
                 handle.take_back(storage)
         self.scheduler.drop(block)
+        if not isinstance(block.op, Call) and block.copy is None:
+            block.op, block.data = (
+                None,
+                copy_of(storage),
+            )  # a source from now on, for the replays that read it
 
     def _cost_of_outliving(self) -> tuple[int, int]:
         """Bytes to keep a leftover graph's saved tensors as they are, and to copy their sources."""
@@ -197,5 +239,5 @@ class Keeper:
     def _settle(self) -> None:
         """An unused head or a logged output would otherwise cost a copy of every weight, at every update."""
         keeping, copying = self._cost_of_outliving()
-        if keeping < copying and not self.recorder:
+        if keeping < copying and self._budget.judged:
             self.give_all_back()

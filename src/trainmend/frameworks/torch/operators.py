@@ -35,10 +35,11 @@ _RUNNING_STATISTICS = {
 # They neither compute nor allocate.
 _PASSIVE = {"_local_scalar_dense", "_unsafe_view", "is_same_size", "record_stream"}
 
-# Work is counted in bytes moved. These are the operations that a device does in the time of one byte.
-_FLOPS_PER_BYTE = {"cpu": 20, "cuda": 100}
+# Compiled blocks, which `fast` wraps so that they are functions of their arguments.
+_REGIONS = {"trainmend::region", "trainmend::random_region"}
+
+_BYTES_AND_FLOPS_PER_SECOND = {"cpu": (5e9, 1e11), "cuda": (1e12, 1e14)}
 _RANDOM_WORK = 4  # drawing a number, against copying one
-_LAUNCH_WORK = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,7 @@ class Traits:
     statistics: tuple[int, ...]  # those of them that are running statistics
     fills: bool
     pointwise: bool
+    region: bool
     arguments: tuple[str, ...]
 
     @property
@@ -83,11 +85,12 @@ def traits_of(func: OpOverload) -> Traits:
         writes = tuple(range(len(arguments)))
     reshapes = torch.Tag.inplace_view in func.tags and name not in _UNINITIALISED
     in_place = writes == (0,) and isinstance(arguments[0].type, torch.TensorType)
+    region = func._schema.name in _REGIONS
     return Traits(
         name=name,
         passive=func.namespace in ("profiler", "prim")
         or (aten and (func.is_view or reshapes or name in _PASSIVE)),
-        replayable=aten
+        replayable=(aten or region)
         and (not writes or in_place)
         and not (statistics and "training" not in names)
         and name not in _UNINITIALISED | _STATEFUL
@@ -98,6 +101,7 @@ def traits_of(func: OpOverload) -> Traits:
         statistics=statistics,
         fills=name in _FILLS,
         pointwise=torch.Tag.pointwise in func.tags,
+        region=region,
         arguments=names,
     )
 
@@ -117,12 +121,11 @@ def tensors_in(values: Any) -> list[Tensor]:
 
 
 def work(traits: Traits, args: Sequence[Any], inputs: list[Tensor], outputs: list[Tensor]) -> float:
-    """The time of one call, from a roofline. Unlike a timing, it gives the same schedule in every run."""
+    """The seconds of one call, from a roofline, for a call that is too small to time."""
     moved = sum(tensor.nbytes for tensor in (*inputs, *outputs))
-    if not outputs:
-        return moved
-    arithmetic = _flops(traits.name, args, outputs[0]) / _FLOPS_PER_BYTE.get(outputs[0].device.type, 20)
-    return _LAUNCH_WORK + moved * (_RANDOM_WORK if traits.random else 1) + arithmetic
+    bandwidth, speed = _BYTES_AND_FLOPS_PER_SECOND["cuda" if outputs and outputs[0].is_cuda else "cpu"]
+    arithmetic = _flops(traits.name, args, outputs[0]) if outputs else 0
+    return moved * (_RANDOM_WORK if traits.random else 1) / bandwidth + arithmetic / speed
 
 
 def _flops(name: str, args: Sequence[Any], output: Tensor) -> int:

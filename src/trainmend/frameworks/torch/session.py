@@ -16,15 +16,18 @@ from trainmend.frameworks.torch.calls import Call
 from trainmend.frameworks.torch.footprint import Footprint, Footprints
 from trainmend.frameworks.torch.keeper import Keeper
 from trainmend.frameworks.torch.operators import Traits, tensors_in
-from trainmend.frameworks.torch.optimizers import first_update
+from trainmend.frameworks.torch.relief import Reliever
 from trainmend.frameworks.torch.settings import Draw
 from trainmend.frameworks.torch.storages import is_dense, is_weight
 from trainmend.memory.budget import Budget
+from trainmend.memory.offload import Link
 from trainmend.memory.trace import Ran
+from trainmend.memory.verdict import later_step
 
 _AUDITED_PASSES = 2
 _TRACED_PASSES = 3  # with gradient accumulation the first update may be far off, and later passes repeat
 _LONGEST_TRACE = 500_000  # events; more would themselves weigh on the budget
+_REPLAY_OVERHEAD = {"cpu": 50e-6, "cuda": 10e-6}  # seconds; a GPU works on through most of our Python
 
 
 @dataclass(slots=True)
@@ -39,6 +42,9 @@ class Step:
     draw: Draw | None
     fixed: int
     cornered: bool
+    timed: bool
+    scratch: int = 0
+    seconds: float = 0.0
 
 
 def in_backward() -> bool:
@@ -46,14 +52,19 @@ def in_backward() -> bool:
 
 
 class Session:
-    def __init__(self, device: torch.device, budget: Budget) -> None:
+    def __init__(self, device: torch.device, budget: Budget, link: Link | None, reliever: Reliever) -> None:
         self.device = device
         self.budget = budget
-        self.keeper = Keeper(device, budget)
+        self.keeper = Keeper(device, budget, link)
+        self.unaided = 0  # the most that a pass would have taken without us, since this was last reset
+        self._reliever = reliever
+        self._host = link.host if link else None
         self._footprints = Footprints(device)
         self._weights: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
+        self._overhead = _REPLAY_OVERHEAD[device.type]
         self._passes = 0
         self._in_pass = False
+        self._spared = 0  # by splitting a convolution
 
     @property
     def idle(self) -> bool:
@@ -63,73 +74,110 @@ class Session:
     def before(
         self, func: OpOverload, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Step | None:
-        keeper, backward = self.keeper, in_backward()
+        keeper, judged, backward = self.keeper, self.budget.judged, in_backward()
         inputs = tensors_in((args, list(kwargs.values())) if kwargs else args)
         written = [tensor.untyped_storage() for tensor in traits.written(args, kwargs) if is_dense(tensor)]
         self._in_pass |= backward
         if not backward:
-            self.catch_up(
-                updating=not self.budget.judged and any(storage in self._weights for storage in written)
-            )
+            self.catch_up(updating=not judged and any(storage in self._weights for storage in written))
         if not all(map(is_dense, inputs)):
             keeper.before_write(written)
             return None
-        if not self.budget.judged:
+        if not judged:
             self._weights.update(tensor.untyped_storage() for tensor in inputs if is_weight(tensor))
 
         kernel: Callable[..., Any] = func
         frees = 0
-        if convolutions.worth_splitting(func, args):
+        if backward and convolutions.worth_splitting(func, args):
             frees = args[1].nbytes if convolutions.owns_image() and keeper.give_up(args[1]) else 0
             kernel = functools.partial(convolutions.weights_first, free_image=bool(frees))
+            self._spared = max(self._spared, 2 * args[1].nbytes)
         footprint = self._footprints.expect(func, traits, args, kwargs, inputs, frees)
         cornered = not keeper.scheduler.make_room(footprint.need)
         draw = Draw(traits.argument("generator", args, kwargs), self.device) if traits.random else None
         call = None
-        if keeper.count and not backward and _in_forward():
+        if keeper.count and not backward and (traits.region or _in_forward()):
             call = keeper.tape.freeze(func, traits, args, kwargs, inputs, draw)
-        keeper.before_write(written)
-        fixed = keeper.fixed_bytes() if keeper.recorder else 0
-        return Step(kernel, traits, inputs, footprint, call, draw, fixed, cornered)
+        if written:
+            keeper.before_write(written)
+        tracing = keeper.advisor.recorder is not None
+        fixed = keeper.fixed_bytes(roughly=True) if tracing and (footprint.large or call) else 0
+        timed = tracing and footprint.wants_timing
+        return Step(kernel, traits, inputs, footprint, call, draw, fixed, cornered, timed)
 
-    def after(self, step: Step, args: Sequence[Any], result: Any, scratch: int) -> None:
+    def after(self, step: Step, args: Sequence[Any], result: Any) -> None:
         footprint, keeper = step.footprint, self.keeper
         if not footprint.measured:
-            self._footprints.learn(footprint, step.traits, args, step.inputs, result, scratch)
-        if keeper.recorder and (footprint.large or step.call):
-            keeper.recorder.events.append(Ran(footprint.need, step.fixed))
+            self._footprints.learn(footprint, step.traits, args, step.inputs, result, step.scratch)
+        if step.timed:
+            footprint.timed(step.seconds)
+        cost = footprint.cost + self._overhead
+        keeper.scheduler.ran(cost)
+        if (recorder := keeper.advisor.recorder) and (footprint.large or step.call):
+            recorder.events.append(Ran(footprint.need, step.fixed, cost))
         if step.cornered:
-            self.budget.reached(self.budget.meter.used() + scratch)
+            self.budget.reached(self.budget.meter.used() + step.scratch)
         if call := step.call:
-            call.cost, call.need = footprint.cost, footprint.need
-            self.budget.forward_work += call.cost
+            call.cost, call.need = cost, footprint.need
+            self.budget.forward_work += cost
             keeper.record(call, step.inputs, result)
 
     def close_pass(self) -> None:
         if self._in_pass:
+            keeper, budget = self.keeper, self.budget
             self._in_pass = False
             self._passes += 1
-            self.keeper.tape.auditing = self._passes < _AUDITED_PASSES
-            self.budget.finish_pass(self.keeper.finish_pass())
+            keeper.tape.auditing = self._passes < _AUDITED_PASSES
+            tally = keeper.finish_pass()
+            self.unaided = max(self.unaided, budget.high + tally.dropped + self._spared)
+            self._spared = 0
+            keeper.advisor.passed()
+            if budget.judged:
+                keeper.advisor.review(tally, budget.usable)
+            budget.finish_pass(tally)
+            budget.start_pass()
 
     def catch_up(self, updating: bool = False) -> None:
         """Outside backward: close the pass that has ended, and judge the budget before any weight changes."""
         keeper, budget = self.keeper, self.budget
         self.close_pass()
-        if keeper.recorder and self._passes and (updating or self._passes >= _TRACED_PASSES):
-            update = first_update(self.device, keeper.fixed_bytes() + keeper.bytes_to_copy())
-            budget.judge(keeper.recorder.events, update)
-            keeper.recorder = None
-        elif keeper.recorder and len(keeper.recorder.events) > _LONGEST_TRACE:
-            budget.accept()
-            keeper.recorder = None
+        if recorder := keeper.advisor.recorder:
+            if not budget.judged and self._passes and (updating or self._passes >= _TRACED_PASSES):
+                self._judge()
+            elif len(recorder.events) > _LONGEST_TRACE:
+                keeper.advisor.recorder = None
+                if not budget.judged:
+                    budget.accept()
         if keeper.orphaned:
             keeper.forget_unwanted()
 
     def graph_gone(self) -> None:
         self.keeper.tape.clear()
-        if not self._passes and not self._in_pass:  # a forward pass that was not for training
-            self.keeper.restart_trace()
+        self.keeper.scheduler.drop_unsaved()
+        if not self._in_pass and (self.budget.judged or not self._passes):
+            self.keeper.advisor.restart()
+
+    def let_go(self) -> None:
+        """Operators are about to go unseen."""
+        self.keeper.give_all_back()
+        self.keeper.tape.clear()
+
+    def _judge(self) -> None:
+        keeper, budget, advisor = self.keeper, self.budget, self.keeper.advisor
+        assert advisor.recorder is not None
+        if self._reliever.is_ample(budget, self.unaided, sum(each.nbytes() for each in self._weights)):
+            advisor.recorder = None
+            budget.accept()
+            return
+        trace = advisor.recorder.events
+        updates = self._reliever.ways(self.device, keeper.fixed_bytes() + keeper.bytes_to_copy())
+        update = budget.judge(trace, updates, self._host)
+        if budget.refusal:
+            advisor.recorder = None
+            return
+        advisor.plan(later_step(trace, update), budget.usable)
+        advisor.record()  # the first pass's timings include setting each kernel up
+        self._reliever.apply(self.device, update.relief)
 
 
 def _in_forward() -> bool:

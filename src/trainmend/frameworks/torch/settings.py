@@ -27,8 +27,11 @@ _SWITCHES: list[_Switch] = [
     (torch.get_default_dtype, torch.set_default_dtype),
     (torch.get_num_threads, torch.set_num_threads),
     *map(_flag, ("mkldnn_enabled", "cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic")),
-    *(_precision(backend, kind) for backend in ("cuda", "mkldnn") for kind in ("matmul", "conv")),
 ]
+if torch.__version__ >= "2.9":
+    _SWITCHES += [_precision(backend, kind) for backend in ("cuda", "mkldnn") for kind in ("matmul", "conv")]
+else:
+    _SWITCHES += map(_flag, ("float32_matmul_precision", "cudnn_allow_tf32"))
 Settings = list[Any]
 
 

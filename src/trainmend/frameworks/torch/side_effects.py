@@ -18,10 +18,10 @@ _MODE_SHY = {
 UNSEEN_BYTES_PER_ELEMENT = 16  # what such a formula may take, for each element of a tensor that it saved
 
 
-def leave_if_shy() -> bool:
+def leave_if_shy(mode: object) -> bool:
     """Take our mode off for the rest of this backward node, if need be. Autograd puts it back after each."""
     shy = type(_C._current_autograd_node()).__name__ in _MODE_SHY
-    if shy and _C._len_torch_dispatch_stack() == 1:
+    if shy and _C._len_torch_dispatch_stack() == 1 and _C._get_dispatch_stack_at(0) is mode:
         _C._pop_torch_dispatch_stack(None)
     return shy
 

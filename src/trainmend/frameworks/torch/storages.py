@@ -1,5 +1,6 @@
 """Tensors as views of storages. The storage is what takes memory, so it is what we track."""
 
+import ctypes
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,14 @@ from torch import Tensor, UntypedStorage
 
 _ALIGNMENT = 64
 set_data = torch._C.TensorBase.data.__set__  # type: ignore[attr-defined]
+
+
+def _read_use_count(address: int) -> int:
+    """Old CPU builds have no function for this. The count follows the object's pointer to its methods."""
+    return ctypes.c_uint32.from_address(address + ctypes.sizeof(ctypes.c_void_p)).value
+
+
+_use_count = getattr(torch._C, "_storage_Use_Count", _read_use_count)
 
 
 class Geometry(NamedTuple):
@@ -52,7 +61,7 @@ def covers_storage(tensor: Tensor) -> bool:
 
 def tensors_on(storage: UntypedStorage) -> int:
     """How many tensors are views of the storage. Its Python object is a user too."""
-    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
+    return int(_use_count(storage._cdata)) - 1
 
 
 def as_bytes(storage: UntypedStorage) -> Tensor:

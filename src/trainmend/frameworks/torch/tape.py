@@ -20,7 +20,7 @@ from trainmend.frameworks.torch.storages import (
     is_weight,
     snapshot,
 )
-from trainmend.memory.graph import Value
+from trainmend.memory.graph import Op, Value
 
 _TINY = 4096
 
@@ -56,9 +56,9 @@ class Tape:
         if not self._changed(block):
             return True
         storage = block.storage()
-        assert isinstance(block.op, Call)
         assert storage is not None
-        self._distrusted.add(block.op.traits.name)
+        if isinstance(block.op, Call):
+            self._distrusted.add(block.op.traits.name)
         self.before_write(storage)
         return False
 
@@ -110,6 +110,20 @@ class Tape:
                     taken.add(id(storage))
                     blocks.append(self._attach(Block(storage, call, index), storage))
         return blocks
+
+    def adopt(self, storage: UntypedStorage, op: Op) -> Block | None:
+        """Take on a storage that no call made, unless a replay already counts on holding it."""
+        if self.is_source(storage) or not storage.resizable() or storage.device != self.device:
+            return None
+        return self._attach(Block(storage, op), storage)
+
+    def attach_copy(self, block: Block) -> None:
+        """The block's data has come back from the host, or will have: it cannot be summed yet."""
+        storage = block.data
+        assert isinstance(storage, UntypedStorage)
+        self._detach(block)
+        block.live, block.checksum = weakref.ref(storage), None
+        self._made[storage] = block
 
     def replay(self, call: Call, outputs: list[Value], in_place: bool) -> list[object]:
         for block in call.inputs:
@@ -168,8 +182,7 @@ class Tape:
 
     def _attach(self, block: Block, storage: UntypedStorage) -> Block:
         block.live = weakref.ref(storage)
-        assert isinstance(block.op, Call)
-        audited = self.auditing or block.op.traits.name in self._distrusted
+        audited = self.auditing or (isinstance(block.op, Call) and block.op.traits.name in self._distrusted)
         block.checksum = checksum(storage) if audited else None
         self._made[storage] = block
         return block

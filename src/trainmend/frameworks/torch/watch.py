@@ -1,0 +1,107 @@
+"""Lets the engine sleep while the job fits anyway, and wakes it for a call that may not."""
+
+import time
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+from torch.nn import Module
+
+from trainmend.frameworks.torch.engine import Engine, Unsupported
+from trainmend.frameworks.torch.inputs import Model, shapes_in, sharder_of
+from trainmend.frameworks.torch.modes import Switch
+from trainmend.frameworks.torch.session import Session
+from trainmend.memory.envelope import Envelope
+
+_CHECKS_SHARE = 0.002  # of the job's time, for reading the meter and the models while asleep
+_ROOM_TO_HOARD = 4
+
+
+class Watch:
+    def __init__(self, engine: Engine, switch: Switch) -> None:
+        self._engine = engine
+        self._switch = switch
+        self._envelope = Envelope()
+        self._models: dict[int, Model] = {}
+        self._callers: dict[int, Hashable] = {}  # in this pass
+        self._ended = True
+        self._watched = False
+        self._session: Session | None = None  # as the pass began,
+        self._base = 0  # and the memory in use on its device
+        self._room = 0
+        self._next_check = 0.0
+
+    def calling(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """The job is calling one of its outermost modules, with gradients on."""
+        if self._ended:
+            self._start_pass(module)
+        caller = self._callers.get(id(module)) or self._meet(module)
+        shapes = shapes_in(args) + shapes_in(kwargs.values()) if kwargs else shapes_in(args)
+        expected = self._envelope.expect(caller, shapes)
+        if expected > self._room:
+            if not self._watched:
+                self._wake()
+        elif self._envelope.calls == 1:
+            self._sleep(expected)
+
+    def pass_ended(self) -> None:
+        self._ended = True
+
+    def distrust(self) -> None:
+        """Something has changed that the inputs do not show."""
+        self._envelope.forget()
+        self._watched = False
+        self._next_check = 0.0
+
+    def _start_pass(self, module: Module) -> None:
+        session, watched = self._engine.session, self._watched
+        if session and watched and session.unaided:
+            base = self._base if session is self._session else session.budget.base
+            self._envelope.learn(session.unaided - base)
+        self._envelope.start_pass()
+        self._callers.clear()
+        self._ended = self._watched = False
+        self._session = session
+        if session is None:
+            self._room = 0
+        elif self._switch.on or time.perf_counter() > self._next_check:
+            start, budget = time.perf_counter(), session.budget
+            if not self._switch.on:
+                budget.start_pass()
+                budget.check_peak()
+            if model := self._models.get(id(module)):
+                model.reread(module)
+            self._base = budget.meter.used()
+            self._room = budget.usable - self._base if budget.judged else 0
+            session.unaided = 0
+            self._next_check = start + (time.perf_counter() - start) / _CHECKS_SHARE
+
+    def _meet(self, module: Module) -> Hashable:
+        key = id(module)
+        if key not in self._models:
+            if sharder := sharder_of(module):
+                raise Unsupported(f"{sharder} manages this job's memory itself")
+            self._models[key] = Model(module)
+            weakref.finalize(module, self._part, key).atexit = False
+        self._callers[key] = caller = self._models[key].condition(module)
+        return caller
+
+    def _part(self, key: int) -> None:
+        self._callers.pop(key, None)
+        self._models.pop(key).close()
+
+    def _wake(self) -> None:
+        if not self._switch.on and self._switch.is_free():
+            if session := self._engine.session:
+                session.budget.meter.economise(session.budget.given)
+                session.budget.start_pass()
+            self._switch.turn(True)
+        self._watched = self._switch.on
+
+    def _sleep(self, expected: float) -> None:
+        session = self._engine.session
+        if session and self._switch.on and self._switch.is_free():
+            self._engine.guarded(session.let_go)
+            if _ROOM_TO_HOARD * expected < self._room:
+                session.budget.meter.economise(False)
+            self._switch.turn(False)

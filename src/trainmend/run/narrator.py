@@ -1,0 +1,73 @@
+"""Hears the engine, and tells the user what it did and what that costs."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from trainmend.language import Text
+from trainmend.run import notices
+from trainmend.sizes import format_size
+
+if TYPE_CHECKING:
+    from trainmend.memory.meter import Meter
+    from trainmend.memory.scheduler import Tally
+    from trainmend.memory.verdict import Refusal, Relief
+
+_STEADY_PASS = 2  # the first pass drops more than later ones, for want of a plan
+
+
+class Narrator:
+    def __init__(self, say: Callable[[Text], None]) -> None:
+        self.passes = 0
+        self._say = say
+        self._said: set[Text] = set()
+
+    def watching(self, meter: "Meter") -> None:
+        pass
+
+    def passed(self, tally: "Tally", budget: int) -> None:
+        self.passes += 1
+        if (
+            self.passes < _STEADY_PASS
+            or not tally.dropped
+            or notices.COST in self._said
+            or not _is_first_rank()
+        ):
+            return
+        sizes = {
+            "budget": budget,
+            "saved": tally.saved,
+            "dropped": tally.dropped,
+            "offloaded": tally.offloaded,
+        }
+        done = notices.OFFLOADING if tally.offloaded else notices.RECOMPUTING
+        self._say_once(done, **{name: format_size(size) for name, size in sizes.items()})
+        share = (tally.replay_work + tally.stalled) / tally.work if tally.work else 0.0
+        self._say_once(notices.COST, share=f"{max(share, 0.01):.0%}")
+
+    def exceeded(self, level: int, budget: int, judged: bool) -> None:
+        if judged:
+            self._say_once(notices.EXCEEDED, level=format_size(level), budget=format_size(budget))
+
+    def judged(self, refusal: "Refusal | None") -> None:
+        pass
+
+    def relieved(self, relief: "Relief") -> None:
+        if _is_first_rank():
+            self._say_once(notices.STATE_AWAY if relief == "host" else notices.IN_PIECES)
+
+    def tuned(self, event: str, values: dict[str, object]) -> None:
+        if _is_first_rank():
+            self._say(notices.tuning(event, values))
+
+    def stepped_aside(self, reason: str) -> None:
+        self._say_once(notices.STEPPED_ASIDE, reason=reason)
+
+    def _say_once(self, notice: Text, **values: object) -> None:
+        if notice not in self._said:
+            self._said.add(notice)
+            self._say(notice.fill(**values))
+
+
+def _is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
