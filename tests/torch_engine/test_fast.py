@@ -8,16 +8,16 @@ from unittest import mock
 
 import pytest
 import torch
+from squeezing import DEVICES, assert_exact, bits, outcome, squeezed
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-from squeezing import DEVICES, assert_exact, bits, outcome, squeezed
 from trainmend.frameworks.torch.fast import Fast, backend, blocks, layout, trials
 
 pytestmark = pytest.mark.usefixtures("deterministic")
 on_each_device = pytest.mark.parametrize("device", DEVICES)
-STEPS_TO_SETTLE = 7
+STEPS_TO_SETTLE = 11  # four for the layout, one to look, one to compile and five to race
 
 
 @contextlib.contextmanager
@@ -25,7 +25,7 @@ def fast(ratio=0.5, pays=True, compiles=True):
     """Wires `Fast` in, and decides in place of the clock. Yields it with its `events`."""
     events, depth, real = [], [], nn.Module._call_impl
     with (
-        mock.patch.object(layout, "timed_ratio", return_value=ratio),
+        mock.patch.object(layout._Choice, "ratio", return_value=ratio),
         mock.patch.multiple(trials, PAYS=1e9 if pays else 0, _SECONDS_PER_PASS=1e9, COMPILES=compiles),
     ):
         tuner = Fast(lambda *event: events.append(event))
@@ -113,7 +113,7 @@ class Convolutional(nn.Module):
         return self.head(features)
 
 
-IMAGES = {"shape": (2, 1, 8, 8), "steps": 2}
+IMAGES = {"shape": (2, 1, 8, 8), "steps": 5}
 
 
 @on_each_device
@@ -125,7 +125,7 @@ def test_only_activations_change_their_layout(device, rank, name):
         return output.square().mean()
 
     model = Convolutional(rank=rank).to(device)
-    tuner = assert_trains_alike(model, shape=(2, 1, *[8] * rank), steps=2, loss=loss)
+    tuner = assert_trains_alike(model, shape=(2, 1, *[8] * rank), steps=5, loss=loss)
     assert model.strides[1] == 1
     assert [values["layout"] for values in told(tuner, "layout")] == [name]
     assert all(weight.is_contiguous() and weight.grad.is_contiguous() for weight in model.parameters())
@@ -133,15 +133,8 @@ def test_only_activations_change_their_layout(device, rank, name):
 
 def test_a_slower_layout_is_not_taken():
     model = Convolutional()
-    assert not told(assert_trains_alike(model, {"ratio": 1.2}, **IMAGES), "layout")
+    assert not told(assert_trains_alike(model, {"ratio": 1.5}, **IMAGES), "layout")
     assert model.strides[-1] == 1
-
-
-def test_timing_the_layouts_draws_no_random_numbers():
-    layers = [nn.Conv2d(4, 8, 3, groups=4), nn.ConvTranspose2d(4, 4, 2, 2), nn.Conv3d(2, 2, 3)]
-    state = bits(torch.get_rng_state())
-    assert 0 < layout.timed_ratio([*layers, nn.LazyConv2d(4, 3)], torch.float32) < float("inf")
-    assert bits(torch.get_rng_state()) == state
 
 
 def written_through_the_view(features):
@@ -306,6 +299,35 @@ def test_like_blocks_share_a_compilation_and_few_compile_in_a_step(device, no_ke
     assert told(tuner, "compiled")[0]["blocks"] == 12
 
 
+class Indexed(Block):
+    def __init__(self, index):
+        super().__init__()
+        self.index = index
+
+    def forward(self, data, cache):
+        cache[self.index] = super().forward(data)
+        return cache[self.index]
+
+
+class Cached(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.blocks = nn.Linear(8, 8), nn.ModuleList(map(Indexed, range(4)))
+
+    def forward(self, data):
+        data, cache = self.first(data), {}
+        for block in self.blocks:
+            data = block(data, cache)
+        return sum(cache.values())
+
+
+@on_each_device
+def test_blocks_that_differ_only_in_an_index_share_their_kernels(device, no_kernels):
+    with torch._dynamo.config.patch(recompile_limit=1):
+        tuner = assert_trains_alike(Cached().to(device))
+    assert (told(tuner, "compiled")[0]["blocks"], no_kernels.call_count) == (4, 2)
+
+
 @on_each_device
 def test_compiling_stops_when_it_does_not_pay(device, no_kernels, kernels):
     model = stack(device, range(1, 6))
@@ -395,9 +417,13 @@ def test_what_the_job_checkpoints_is_left_alone(device, reentrant):
 
 
 @on_each_device
-def test_a_model_that_the_job_compiled_is_left_alone(device):
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_model_that_the_job_compiled_is_left_alone(device, in_place):
     model = stack(device)
-    model[1].compile(backend="eager")
+    if in_place:
+        model[1].compile(backend="eager")
+    else:
+        model[1] = torch.compile(model[1], backend="eager")
     with fast() as tuner:
         train(model, tuner, steps=2)
     assert reason(tuner) == "own-compile"

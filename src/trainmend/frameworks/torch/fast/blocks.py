@@ -47,7 +47,9 @@ def has_hooks(module: nn.Module) -> bool:
 
 def compiled_by_job(model: nn.Module) -> bool:
     return any(
-        module._compiled_call_impl is not None or hasattr(module.forward, "_torchdynamo_orig_callable")
+        module._compiled_call_impl is not None
+        or "get_compiler_config" in vars(module)
+        or hasattr(module.forward, "get_compiler_config")
         for module in model.modules()
         if not isinstance(module, torch.jit.ScriptModule)
     )

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from trainmend.frameworks.torch.fast.blocks import signature
+
 _DYNAMO = {
     "optimize_ddp": False,  # a block is smaller than the pieces that it would cut
     "recompile_limit": 256,  # blocks that differ in a drop rate or an index each take an entry
@@ -36,6 +38,7 @@ class Compiler:
     def __init__(self) -> None:
         # Dynamo files its compilations under the code object, so each kind of block has one of its own.
         self._entry = types.FunctionType(_forward.__code__.replace(), globals())
+        self._graphs: dict[object, Any] = {}
         self._starting: Callable[[], None] = lambda: None
         self._compiling = torch.compile(self._entry, backend=self._backend, fullgraph=True, dynamic=False)
         self.run: Callable[..., Any] = torch._dynamo.run(self._entry)  # eager where no compilation fits
@@ -53,13 +56,30 @@ class Compiler:
             return self._compiling(block, args, kwargs)
 
     def close(self) -> None:
+        self._graphs.clear()
         torch._dynamo.eval_frame.remove_from_cache(self._entry.__code__)
 
     def _backend(self, graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         self._starting()
         from trainmend.frameworks.torch.fast.backend import compile_graph  # inductor takes seconds to load
 
-        return compile_graph(graph, inputs)
+        # Blocks that index a cache by their own number fail each other's guards, yet give the same graph.
+        key = _text(graph), signature(inputs)
+        if key not in self._graphs:
+            self._graphs[key] = compile_graph(graph, inputs)
+        return self._graphs[key]
+
+
+def _text(graph: torch.fx.GraphModule) -> object:
+    """The graph without its names."""
+    if graph.graph.find_nodes(op="get_attr"):
+        return graph
+    numbers = {node: f"%{number}" for number, node in enumerate(graph.graph.nodes)}
+    return tuple(
+        (node.target, repr(torch.fx.node.map_arg((node.args, node.kwargs), numbers.__getitem__)))
+        for node in numbers
+        if node.op != "placeholder"
+    )
 
 
 @contextlib.contextmanager

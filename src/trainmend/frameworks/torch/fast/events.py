@@ -2,12 +2,12 @@
 
 | Event | When | Values |
 |---|---|---|
-| layout | A model first runs channels-last. | `model`, `layout`, `ratio` (None where it is not timed) |
+| layout | A model has settled on channels-last. | `model`, `layout`, `ratio` (None where it is not timed) |
 | compiling | Just before the wait. | `block`, `number`, `total` |
 | compiled | At the end, if anything paid. | `blocks`, `kinds`, `total`, `ratio`, `seconds` |
 | gave-up | At the end, if nothing did. | `reason`, `detail` |
 
-A ratio is the new time over the old, of the convolutions or blocks alone.
+A ratio is the new time over the old, of that model or of those blocks alone.
 """
 
 from collections.abc import Callable

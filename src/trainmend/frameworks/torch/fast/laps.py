@@ -1,4 +1,4 @@
-"""Times a block, forward and backward, as the job runs it: that takes no memory and repeats no work."""
+"""Times a module, forward and backward, as the job runs it: that takes no memory and repeats no work."""
 
 import time
 from collections.abc import Callable
@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
+
+MOST_LAPS = 10_000  # in one pass: forward passes with no backward must not pile up
 
 
 class Lap:
@@ -17,7 +19,7 @@ class Lap:
         self._hooks: list[Any] = []
 
     def time(self, inputs: Any, run: Callable[[], Any]) -> Any:
-        # Autograd goes back in the order of creation, so it comes to the inputs right after the block.
+        # Autograd goes back in the order of creation, so it comes to the inputs right after the module.
         self._hook(inputs, self._left)
         self._mark()
         result = run()

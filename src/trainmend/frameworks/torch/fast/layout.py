@@ -4,10 +4,8 @@ Only activations change. A convolution answers in the layout of its input and au
 the layout of its weight, so optimizers, DDP's buckets and checkpoints see nothing new.
 """
 
-import contextlib
-import math
-import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -16,23 +14,56 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from trainmend.frameworks.torch.fast.events import Tell
+from trainmend.frameworks.torch.fast.laps import MOST_LAPS, Lap
 from trainmend.frameworks.torch.fast.views import Views
 
 CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 _HALVES = (torch.float16, torch.bfloat16)
-_SAMPLES = 6
-_SAMPLE_ELEMENTS = 1 << 18
-_ROUNDS = 4
+_CLEAR = 1.25  # a lead that ends the race after two rounds, the first of which warms the kernels up
+_ROUNDS = 3
+_PATIENCE = 12  # passes, for a model that backward seldom goes through
+
+
+@dataclass(eq=False)
+class _Choice:
+    """One model's layout.
+
+    On a CPU, whole passes race in turns. Timing convolutions alone does not tell: the gain comes from
+    the layers between them too, and small images turn it into a loss.
+    """
+
+    name: str
+    racing: bool
+    channels_last: bool = True
+    told: bool = False
+    passes: int = 0
+    layout: str = ""  # once a convolution has taken it
+    laps: list[tuple[Lap, int]] = field(default_factory=list)  # each with the size of its inputs
+    times: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))  # usual, channels-last
+
+    def ratio(self) -> float | None:
+        return min(self.times[True]) / min(self.times[False]) if all(self.times) else None
+
+    def pass_ended(self) -> None:
+        self.passes += 1
+        if times := [seconds / size for lap, size in self.laps if (seconds := lap.finish())]:
+            self.times[self.channels_last].append(min(times))
+            self.channels_last = not self.channels_last
+        self.laps.clear()
+        ratio, rounds = self.ratio() or 1.0, len(self.times[False])
+        clear = rounds > 1 and max(ratio, 1 / ratio) > _CLEAR
+        if clear or rounds >= _ROUNDS or self.passes >= _PATIENCE:
+            self.racing, self.channels_last = False, ratio <= 1
 
 
 class Layout:
     def __init__(self, tell: Tell) -> None:
         self.views = Views()
-        self.active = False  # inside a call of a model that runs channels-last
+        self.active: _Choice | None = None  # inside a call of a model that runs channels-last
+        self.races: list[_Choice] = []
         self._tell = tell
-        self._models = WeakIdKeyDictionary()
-        self._news: dict[str, object] | None = None
+        self._choices = WeakIdKeyDictionary()
 
     def meet(self, model: nn.Module) -> None:
         layers = [layer for layer in model.modules() if isinstance(layer, CONVOLUTIONS)]
@@ -42,47 +73,83 @@ class Layout:
             return
         if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
             return  # its views are out of our reach
-        ratio = None
-        if weights[0].is_cpu and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
-            if (ratio := timed_ratio(layers, weights[0].dtype)) >= 1:
-                return
-        elif not weights[0].is_cuda or torch.version.hip:
-            return
-        elif torch.cuda.get_device_capability(weights[0].device) < (7, 0):
-            return  # the gain comes from tensor cores
-        self._models[model] = {"model": type(model).__name__, "ratio": ratio}
+        device = weights[0].device
+        if device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
+            self._choices[model] = _Choice(type(model).__name__, racing=True)
+            self.races.append(self._choices[model])
+        elif device.type == "cuda" and _has_tensor_cores(device):
+            self._choices[model] = _Choice(type(model).__name__, racing=False)
+
+    def decided(self, model: nn.Module) -> bool:
+        return not self.races or self._choices.get(model) not in self.races
 
     def call(self, model: nn.Module, inputs: list[Tensor], run: Callable[[], Any]) -> Any:
-        """Run a model, and give its results the layout that the job expects."""
         self.views.check()
-        self._news = self._models.get(model)
-        if self._news is None or any(map(_is_channels_last, inputs)):
+        choice = self._choices.get(model)
+        if choice is None:
             return run()
-        self.active = True
+        if any(map(_is_channels_last, inputs)):  # the job has chosen for itself
+            choice.passes = _PATIENCE
+            return run()
+        if not (choice.racing and torch.is_grad_enabled() and len(choice.laps) < MOST_LAPS):
+            return self._run(choice, run)
+        lap = Lap(torch.device("cpu"))
+        choice.laps.append((lap, sum(tensor.numel() for tensor in inputs) or 1))
+        return lap.time(inputs, lambda: self._run(choice, run))
+
+    def arranged(self, layer: Any, args: Sequence[Any]) -> Sequence[Any]:
+        """A convolution's arguments, with its image channels-last."""
+        image, choice = args[0] if args else None, self.active
+        if choice is None or type(image) is not Tensor or image.layout != torch.strided or image.is_nested:
+            return args
+        if image.dim() != len(layer.kernel_size) + 2 or not image.is_floating_point():
+            return args
+        if image.is_cuda and image.dtype not in _HALVES and not torch.is_autocast_enabled("cuda"):
+            return args
+        layout = _FORMATS[image.dim()]
+        if not choice.told:
+            self.views.open()
+            choice.layout = str(layout).removeprefix("torch.")
+            self._announce(choice)
+        # Unlike `contiguous`, `to` also restrides an image with one channel.
+        return image.to(memory_format=layout), *args[1:]
+
+    def pass_ended(self) -> None:
+        self.views.check()
+        for choice in self.races:
+            choice.pass_ended()
+            self._announce(choice)
+        self.races = [choice for choice in self.races if choice.racing]
+
+    def close(self) -> None:
+        for choice in self.races:
+            for lap, _ in choice.laps:
+                lap.finish()
+        self.races.clear()
+        self.views.close()
+
+    def _run(self, choice: _Choice, run: Callable[[], Any]) -> Any:
+        """Run a model, and give its results the layout that the job expects."""
+        if not choice.channels_last:
+            return run()
+        self.active = choice
         try:
             result = run()
         finally:
-            self.active = False
+            self.active = None
         self.views.check()
         if any(map(_is_channels_last, pytree.tree_leaves(result))):
             return pytree.tree_map_only(_is_channels_last, Tensor.contiguous, result)
         return result
 
-    def arranged(self, layer: nn.Module, args: Sequence[Any]) -> Sequence[Any]:
-        image = args[0] if args else None
-        if type(image) is not Tensor or image.layout != torch.strided or image.is_nested:
-            return args
-        if image.dim() != len(layer.kernel_size) + 2 or not image.is_floating_point():  # type: ignore[arg-type]
-            return args
-        if image.is_cuda and image.dtype not in _HALVES and not torch.is_autocast_enabled("cuda"):
-            return args
-        layout = _FORMATS[image.dim()]
-        if self._news:
-            self.views.open()
-            self._tell("layout", {**self._news, "layout": str(layout).removeprefix("torch.")})
-            self._news.clear()
-        # Unlike `contiguous`, `to` also restrides an image with one channel.
-        return image.to(memory_format=layout), *args[1:]
+    def _announce(self, choice: _Choice) -> None:
+        if choice.layout and choice.channels_last and not choice.racing:
+            choice.told = True
+            self._tell("layout", {"model": choice.name, "layout": choice.layout, "ratio": choice.ratio()})
+
+
+def _has_tensor_cores(device: torch.device) -> bool:
+    return not torch.version.hip and torch.cuda.get_device_capability(device) >= (7, 0)
 
 
 def _is_channels_last(value: Any) -> bool:
@@ -94,35 +161,3 @@ def _is_channels_last(value: Any) -> bool:
         and not value.is_contiguous()
         and value.is_contiguous(memory_format=_FORMATS[value.dim()])
     )
-
-
-def timed_ratio(layers: Sequence[Any], dtype: torch.dtype) -> float:
-    """The time of a sample of the layers, on small images, channels-last over the usual."""
-    if torch.is_autocast_enabled("cpu"):
-        dtype = torch.get_autocast_dtype("cpu")
-    ratios = []
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableAutocast():
-        for layer in layers[:: math.ceil(len(layers) / _SAMPLES)]:
-            with contextlib.suppress(RuntimeError, ZeroDivisionError):  # a lazy layer has no channels yet
-                ratios.append(_time_layer(layer, dtype))
-    return math.prod(ratios) ** (1 / len(ratios)) if ratios else math.inf
-
-
-def _time_layer(layer: Any, dtype: torch.dtype) -> float:
-    rank, groups = len(layer.kernel_size), layer.groups
-    # A wide layer is narrowed, or copying its weights would outweigh an image this small.
-    ins, outs = (min(channels // groups, 128) for channels in (layer.in_channels, layer.out_channels))
-    side = round((_SAMPLE_ELEMENTS / (4 * groups * max(ins, outs))) ** (1 / rank))
-    shape = 4, ins * groups, *(max(side, size) for size in layer.kernel_size)
-    weight = torch.ones(outs * groups, ins, *layer.kernel_size, dtype=dtype, device="cpu")
-    image = torch.ones(shape, dtype=dtype, device="cpu")
-    images = image, image.to(memory_format=_FORMATS[rank + 2])
-    options = layer.stride, [size // 2 for size in layer.kernel_size], [1] * rank, False, [0] * rank, groups
-    best = [math.inf, math.inf]
-    for _ in range(_ROUNDS):
-        for index, image in enumerate(images):
-            start = time.perf_counter()
-            output = torch.convolution(image, weight, None, *options)
-            torch.ops.aten.convolution_backward(output, image, weight, None, *options, [True, True, False])
-            best[index] = min(best[index], time.perf_counter() - start)
-    return best[1] / best[0]

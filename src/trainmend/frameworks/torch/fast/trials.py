@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from trainmend.frameworks.torch.fast.blocks import blocks_of, has_hooks, signature, structure
 from trainmend.frameworks.torch.fast.compiler import Compiler
 from trainmend.frameworks.torch.fast.events import Reason, Tell
-from trainmend.frameworks.torch.fast.laps import Lap
+from trainmend.frameworks.torch.fast.laps import MOST_LAPS, Lap
 from trainmend.frameworks.torch.faults import raised_by_job
 
 COMPILES = torch.__version__ >= "2.10"  # before it, dynamo does not compile under a dispatch mode
@@ -22,8 +22,7 @@ _PER_PASS = 3
 _SECONDS_PER_PASS = 15
 _RACES = 3  # passes timed each way, in turns, so that a change in the machine's load falls on both
 _SCOUTS = 3  # the kinds that may be compiled at first, and for each that has paid
-_PATIENCE = 8  # passes without a call, after which a kind's shapes are taken to have gone
-_MOST_LAPS = 10_000  # forward passes with no backward must not pile up
+_PATIENCE = 8  # passes without a timing, after which a kind's shapes are taken to have gone
 
 
 @dataclass(eq=False)
@@ -60,7 +59,6 @@ class Trials:
         self._kinds: list[_Kind] = []
         self._due: list[_Kind] = []  # those that may start in this pass
         self._laps: dict[tuple[_Kind, bool], list[Lap]] = {}
-        self._called: set[_Kind] = set()
         self._unready: set[_Kind] = set()  # in this pass, one of their blocks had yet to run compiled
         self._waits: list[float] = []  # in this pass
         self._seconds = 0.0
@@ -90,7 +88,6 @@ class Trials:
         if kind.won:
             assert kind.compiler
             return kind.compiler.run(block, args, kwargs)
-        self._called.add(kind)
         if block not in kind.ready and (kind.compiler or kind in self._due):
             self._unready.add(kind)
             if len(self._waits) < _PER_PASS and sum(self._waits) < _SECONDS_PER_PASS:
@@ -99,14 +96,14 @@ class Trials:
         compiler = kind.compiler if kind.compiled_turn else None
         laps = self._laps.setdefault((kind, bool(compiler)), [])
         lap = Lap(kind.device)
-        if len(laps) >= _MOST_LAPS:
+        if len(laps) >= MOST_LAPS:
             laps.pop().finish()
         laps.append(lap)
         return lap.time(
             (args, kwargs), functools.partial(compiler.run, block, args, kwargs) if compiler else eager
         )
 
-    def pass_ended(self) -> None:
+    def pass_ended(self, more_to_meet: bool) -> None:
         if self.settled:
             return
         for (kind, compiled), laps in self._laps.items():
@@ -114,17 +111,16 @@ class Trials:
             if any(lap.differentiable for lap in laps):
                 self._lose(kind, "double-backward")
             elif times and kind.open and kind not in self._unready:
-                kind.calls = len(times)
+                kind.calls, kind.absent = len(times), 0
                 self._score(kind, compiled, min(times))
         for kind in self._kinds:
-            timed = kind in self._called and (kind.calls or kind.compiler)
-            kind.absent = 0 if timed else kind.absent + 1
-            if kind.open and kind.absent >= _PATIENCE:
+            kind.absent = 0 if kind in self._unready else kind.absent + 1
+            if kind.open and kind.absent > _PATIENCE:
                 self._lose(kind, "shapes")
         self._seconds += sum(self._waits)
-        for record in (self._laps, self._called, self._unready, self._waits, self._fresh):
+        for record in (self._laps, self._unready, self._waits, self._fresh):
             record.clear()
-        self._plan()
+        self._plan(more_to_meet)
 
     def close(self) -> None:
         self.settled = True
@@ -139,7 +135,9 @@ class Trials:
 
     def _kind_of(self, block: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> _Kind | None:
         family = self._blocks[block]
-        autocast = torch.is_autocast_enabled("cuda"), torch.is_autocast_enabled("cpu")
+        autocast = tuple(
+            torch.is_autocast_enabled(on) and torch.get_autocast_dtype(on) for on in ("cuda", "cpu")
+        )
         key = signature((args, tuple(kwargs.values()))), block.training, autocast
         if key not in family and id(family) in self._fresh:
             family[key] = _Kind(type(block).__name__, next(block.parameters()).device)
@@ -208,7 +206,7 @@ class Trials:
         kind.lost = True
         self.note(reason, detail)
 
-    def _plan(self) -> None:
+    def _plan(self, more_to_meet: bool) -> None:
         """The slowest blocks go first, and each that pays earns others their chance."""
         waiting = [kind for kind in self._kinds if kind.open and not kind.compiler]
         waiting.sort(key=lambda kind: kind.seconds(False), reverse=True)
@@ -216,7 +214,7 @@ class Trials:
         tried = [kind for kind in self._kinds if kind.compiler]
         chances = max(0, _SCOUTS * (1 + len(winners)) - len(tried))
         self._due = [kind for kind in waiting if kind.calls][:chances]
-        if (waiting and chances) or any(kind.open for kind in tried):
+        if more_to_meet or (waiting and chances) or any(kind.open for kind in tried):
             return
         self.settled = True
         for kind in waiting:

@@ -23,13 +23,13 @@ class Fast:
     def __init__(self, tell: Tell) -> None:
         self._layout = Layout(tell)
         self._trials = Trials(tell)
-        self._met = WeakIdKeyDictionary()
+        self._met = WeakIdKeyDictionary()  # whether each model has been shown to the trials too
         self._closed = False
 
     @property
     def settled(self) -> bool:
         """Nothing more will be tried, so the step's graph stays as it is."""
-        return self._trials.settled
+        return self._trials.settled and not self._layout.races
 
     def call(
         self,
@@ -50,29 +50,34 @@ class Fast:
         return run(module, *args, **kwargs)
 
     def pass_ended(self) -> None:
-        self._layout.views.check()
-        if not self._closed:
-            self._trials.pass_ended()
+        self._trials.pass_ended(more_to_meet=bool(self._layout.races))
+        self._layout.pass_ended()
 
     def close(self) -> None:
         self._closed = True
         self._trials.close()
-        self._layout.views.close()
+        self._layout.close()
 
     def _call_model(
         self, model: Module, run: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        if model not in self._met and torch.is_grad_enabled():
-            self._met[model] = True
-            if compiled_by_job(model):
-                self._trials.note("own-compile")
-            else:
-                self._layout.meet(model)
-                self._trials.meet(model)
+        if torch.is_grad_enabled() and not self._met.get(model):
+            self._meet(model)
         inputs = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
         # A gradient with respect to the data is often differentiated again, and compiled code cannot be.
         self._trials.paused = any(tensor.requires_grad and tensor.is_leaf for tensor in inputs)
         return self._layout.call(model, inputs, lambda: run(model, *args, **kwargs))
+
+    def _meet(self, model: Module) -> None:
+        if compiled_by_job(model):
+            self._trials.note("own-compile")
+            self._met[model] = True
+            return
+        if model not in self._met:
+            self._layout.meet(model)
+        self._met[model] = self._layout.decided(model)
+        if self._met[model]:  # only now, since compiled code is specialised to a layout
+            self._trials.meet(model)
 
     def _may_change(self) -> bool:
         return not (self._closed or _is_traced() or _runs_twice())
