@@ -361,6 +361,16 @@ def test_a_side_effect_happens_once_for_each_call(device, no_kernels, effect):
 
 
 @on_each_device
+def test_a_retained_graph_can_be_gone_through_again(device, no_kernels):
+    def loss(model, data):
+        output = model(data)
+        output.mean().backward(retain_graph=True)
+        return output.square().mean()
+
+    assert told(assert_trains_alike(stack(device), loss=loss), "compiled")
+
+
+@on_each_device
 def test_hooks_that_come_after_compiling_run(device, no_kernels):
     model, calls = stack(device), []
     with fast() as tuner:

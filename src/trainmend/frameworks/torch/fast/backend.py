@@ -38,6 +38,8 @@ def compile_graph(graph: GraphModule, inputs: Sequence[Any]) -> Any:
 
 def _lower(graph: GraphModule, inputs: Sequence[Any], backward: bool) -> Callable[[list[Tensor]], list[Any]]:
     name = "region_backward" if backward else _forward_operator(graph)
+    if metadata := torch._guards.TracingContext.get().fw_metadata:
+        metadata.bw_donated_idxs = []  # left as None, it makes backward refuse `retain_graph=True`
     output: Any = graph.graph.output_node()
     made: list[Node] = []
     picks = [_pick(result, list(graph.graph.find_nodes(op="placeholder")), made) for result in output.args[0]]

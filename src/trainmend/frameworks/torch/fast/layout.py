@@ -74,11 +74,14 @@ class Layout:
         if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
             return  # its views are out of our reach
         device = weights[0].device
+        name = type(
+            model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+        ).__name__
         if device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
-            self._choices[model] = _Choice(type(model).__name__, racing=True)
+            self._choices[model] = _Choice(name, racing=True)
             self.races.append(self._choices[model])
         elif device.type == "cuda" and _has_tensor_cores(device):
-            self._choices[model] = _Choice(type(model).__name__, racing=False)
+            self._choices[model] = _Choice(name, racing=False)
 
     def decided(self, model: nn.Module) -> bool:
         return not self.races or self._choices.get(model) not in self.races
