@@ -11,7 +11,6 @@ import torch
 from squeezing import DEVICES
 
 from trainmend.frameworks.torch.updates import file_store, mapped_file, thinned
-from trainmend.frameworks.torch.updates.pinned_store import free_host_memory
 from trainmend.sizes import GIB, MIB
 
 pytestmark = pytest.mark.skipif(not mapped_file.directory_for(GIB), reason="needs Linux and a disk with room")
@@ -176,17 +175,3 @@ def test_a_directory_in_memory_is_no_disk(monkeypatch):
         pytest.skip("no tmpfs at hand")
     monkeypatch.setattr(mapped_file, "_candidates", lambda: [Path("/dev/shm")])
     assert mapped_file.directory_for(1) is None
-
-
-@pytest.mark.parametrize(("limit", "free"), [("max", 8 * GIB), (str(4 * GIB), 2 * GIB)])
-def test_the_hosts_free_memory_heeds_the_container(limit, free, tmp_path):
-    files = {
-        "proc/meminfo": f"MemTotal: 99999999 kB\nMemAvailable: {8 * MIB} kB\n",
-        "sys/fs/cgroup/memory.max": limit,
-        "sys/fs/cgroup/memory.current": str(3 * GIB),
-        "sys/fs/cgroup/memory.stat": f"anon 1\ninactive_file {GIB}\n",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert free_host_memory(tmp_path) == free

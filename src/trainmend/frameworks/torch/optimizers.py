@@ -44,10 +44,6 @@ def first_updates(device: torch.device, before: int) -> list[Update]:
     return ways
 
 
-def first_update(device: torch.device, before: int) -> Update:
-    return _add_up(_groups_due(device), before, "none", None)
-
-
 def _groups_due(device: torch.device) -> list[_Due]:
     counted: set[Tensor] = set()
     due = []

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -29,12 +29,22 @@ class FileStore(Store):
     def holds(self, tensor: Tensor) -> bool:
         return self._file is not None and self._file.has(tensor.untyped_storage().data_ptr())
 
+    def fetch(self, homes: list[Tensor]) -> Callable[[], list[Tensor]]:
+        def arrived() -> list[Tensor]:
+            for home in homes:
+                if self._file:
+                    self._file.bring_in(*_place(home))
+            return homes
+
+        return arrived
+
     def put(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
-        super().put(pairs)
-        for home, _ in pairs:
+        for home, value in pairs:
+            if self._file and home is not value:
+                self._file.bring_in(*_place(home))
+            super().put([(home, value)])
             if self._file:
-                start = int(home.storage_offset()) * home.element_size()
-                self._file.give_back(home.untyped_storage().data_ptr(), start, start + home.nbytes)
+                self._file.give_back(*_place(home))
 
     def settle(self) -> None:
         if self._reads_over:
@@ -59,6 +69,12 @@ class FileStore(Store):
         # A storage of its own, since `torch.save` writes whole storages.
         storage = torch.frombuffer(self._file.allocate(like.nbytes), dtype=torch.uint8).untyped_storage()
         return torch.empty(0, dtype=like.dtype, device="cpu").set_(storage, 0, like.shape, like.stride())
+
+
+def _place(tensor: Tensor) -> tuple[int, int, int]:
+    """Its storage's address, and where in that its bytes start and stop."""
+    start = int(tensor.storage_offset()) * tensor.element_size()
+    return tensor.untyped_storage().data_ptr(), start, start + tensor.nbytes
 
 
 def _trim(file: MappedFile, over: threading.Event) -> None:

@@ -18,6 +18,7 @@ from trainmend.sizes import MIB
 _IN_MEMORY = (0x01021994, 0x858458F6)  # what statfs calls tmpfs and ramfs
 _SPARE = 512 * MIB  # of the disk, left for the job's own logs
 _MAP_FIXED = 0x10
+_MADV_POPULATE_WRITE = 23
 _FAILED = ctypes.c_void_p(-1).value
 _files: "weakref.WeakSet[MappedFile]" = weakref.WeakSet()
 
@@ -62,6 +63,15 @@ class MappedFile:
 
     def has(self, address: int) -> bool:
         return address in self._regions
+
+    def bring_in(self, address: int, start: int, stop: int) -> None:
+        """Map these bytes of a region in one call, where a fault for each page would double an update's time.
+
+        Linux before 5.14 refuses, which does no harm.
+        """
+        if self.has(address):
+            start -= start % mmap.PAGESIZE
+            _libc().madvise(address + start, stop - start, _MADV_POPULATE_WRITE)
 
     def give_back(self, address: int, start: int = 0, stop: int | None = None) -> None:
         """Stop these bytes of a region counting as resident. Their values stay."""

@@ -68,6 +68,8 @@ def plan(optimizer: Optimizer, group: Group, device: torch.device) -> Plan | Non
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         return None
     weights = [weight for weight in group["params"] if weight.grad is not None]
+    if group.get("fused") and isinstance(optimizer, torch.optim.SGD) and any(map(_is_half_on_cpu, weights)):
+        return None  # that kernel's momentum depends on where the tensor ends, even for aligned cuts
     options = {**group, "params": []}
     batched = group.get("foreach") or group.get("fused")
     if group.get("foreach", False) is None and group.get("fused") is None:
@@ -101,6 +103,10 @@ def _one_sways_all(optimizer: Optimizer, weights: list[Tensor]) -> bool:
     return isinstance(optimizer, ELEMENTWISE) and not all(
         is_ordinary(weight) and _is_flat(optimizer, weight) for weight in weights if weight.is_cuda
     )
+
+
+def _is_half_on_cpu(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.element_size() == 2
 
 
 def _is_flat(optimizer: Optimizer, weight: Tensor) -> bool:

@@ -1,9 +1,7 @@
 """State of a job on a GPU: it is kept in pinned host memory, and copied while other pieces are updated."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -11,7 +9,8 @@ from torch import Tensor
 from trainmend.frameworks.torch.updates.pieces import is_array
 from trainmend.frameworks.torch.updates.stock import State
 from trainmend.frameworks.torch.updates.store import Store
-from trainmend.sizes import GIB, KIB
+from trainmend.memory.host import free_memory
+from trainmend.sizes import GIB
 
 _SPARE = 2 * GIB  # of the host's memory, left for loader workers and checkpoints
 
@@ -38,8 +37,11 @@ class PinnedStore(Store):
         return torch.cuda.Stream(self.device)
 
     def has_room(self, sizes: Sequence[int]) -> bool:
-        # PyTorch rounds each pinned block up to a power of two.
-        return sum(1 << (size - 1).bit_length() for size in sizes) + _SPARE <= free_host_memory()
+        blocks = [1 << (size - 1).bit_length() for size in sizes]  # PyTorch pins in powers of two
+        try:
+            return sum(blocks) + _SPARE <= free_memory()
+        except OSError:  # not Linux
+            return False
 
     def holds(self, tensor: Tensor) -> bool:
         return tensor.is_cpu
@@ -84,25 +86,3 @@ class PinnedStore(Store):
         done = torch.cuda.Event()
         done.record(stream)
         return done
-
-
-def free_host_memory(root: Path = Path("/")) -> int:
-    """What the machine and our container can both still give. Zero where we cannot tell."""
-    try:
-        free = _field(root / "proc/meminfo", "MemAvailable:") * KIB
-    except (OSError, ValueError):
-        return 0
-    for folder, limit, used, cache in (
-        ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
-        ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-    ):
-        with contextlib.suppress(OSError, ValueError):  # no such version of cgroups, or no limit
-            group = root / folder
-            left = int((group / limit).read_text()) - int((group / used).read_text())
-            free = min(free, left + _field(group / "memory.stat", cache))
-    return free
-
-
-def _field(file: Path, name: str) -> int:
-    words = file.read_text().split()
-    return int(words[words.index(name) + 1])

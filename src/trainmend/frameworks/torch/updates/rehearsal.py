@@ -29,6 +29,8 @@ class _Counter(TorchDispatchMode):
         self.bytes = self.peak = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if func._schema.name.endswith("_") and _meta_storages(args[:1]):
+            return args[0] if func._schema.returns else None  # it makes nothing, and meta kernels are slow
         result = func(*args, **(kwargs or {}))
         for storage in _meta_storages(result) - _meta_storages(args):
             if storage not in self.live:
