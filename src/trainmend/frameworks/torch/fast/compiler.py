@@ -52,7 +52,7 @@ class Compiler:
         writes and Python's side effects only after the graph has run.
         """
         self._starting = starting
-        with _configured(), _unmarked(block):
+        with _configured(on_cpu=next(block.parameters()).is_cpu), _unmarked(block):
             return self._compiling(block, args, kwargs)
 
     def close(self) -> None:
@@ -83,12 +83,13 @@ def _text(graph: torch.fx.GraphModule) -> object:
 
 
 @contextlib.contextmanager
-def _configured() -> Iterator[None]:
+def _configured(on_cpu: bool) -> Iterator[None]:
     from torch._dynamo import config as dynamo
     from torch._functorch import config as autograd
     from torch._inductor import config as inductor
 
-    configs: list[tuple[Any, Any]] = [(dynamo, _DYNAMO), (autograd, _AUTOGRAD), (inductor, _INDUCTOR)]
+    lowering = {**_INDUCTOR, "fallback_random": on_cpu}  # there, inductor's own generator is the slower
+    configs: list[tuple[Any, Any]] = [(dynamo, _DYNAMO), (autograd, _AUTOGRAD), (inductor, lowering)]
     with contextlib.ExitStack() as stack:
         for config, values in configs:
             stack.enter_context(config.patch({key: values[key] for key in values if hasattr(config, key)}))
