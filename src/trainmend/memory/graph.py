@@ -25,7 +25,7 @@ class Value:
     """
 
     __slots__ = (
-        "__weakref__", "advice", "copy", "data", "index", "name", "op", "pins", "readers", "saves", "size",
+        "__weakref__", "advice", "copy", "data", "index", "name", "op", "pins", "price", "readers", "saves", "size",
         "wanted",
     )  # fmt: skip
 
@@ -39,6 +39,7 @@ class Value:
         self.readers: dict[Op, None] = {}  # those operators, as an ordered set
         self.pins = 0  # replays under way that have yet to read it
         self.name = 0  # the same in every step
+        self.price: float | None = None  # the work that hung on its being kept, when last reckoned
         self.advice: Advice | None = None
         self.copy: Copy | None = None  # on the host
 

@@ -7,11 +7,13 @@ checkpoints along a deep chain (the heuristic of Kirisame et al., Dynamic Tensor
 
 import heapq
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
 from trainmend.memory.graph import Op, Value
 
 SMALLEST = 4096  # dropping less than a page frees nothing
+_LONGEST_WALK = 256  # operators; without a bound, pricing a deep network is quadratic
 _DAMPING = 0.5  # on the wait: undamped, it drops costly early values before cheap late ones
 
 
@@ -20,16 +22,16 @@ def price(value: Value) -> float:
     assert value.op is not None
     if value.copy:
         return value.copy.cost
-    return sum(op.cost for op in _dropped_after(value)) + _work_to_make(value.op)
+    return sum(op.cost for op in _dropped_after(value, _LONGEST_WALK)) + _work_to_make(value.op)
 
 
 def feeds_a_replay(value: Value) -> bool:
-    return next(_dropped_after(value), None) is not None
+    return next(_dropped_after(value, math.inf), None) is not None
 
 
 def _work_to_make(op: Op) -> float:
     work, pending, seen = 0.0, [op], {op}
-    while pending:
+    while pending and len(seen) < _LONGEST_WALK:
         op = pending.pop()
         work += op.cost
         for value in op.inputs:
@@ -42,10 +44,11 @@ def _work_to_make(op: Op) -> float:
     return work
 
 
-def _dropped_after(value: Value) -> Iterator[Op]:
+def _dropped_after(value: Value, longest: float) -> Iterator[Op]:
     """The makers of the dropped values that backward will ask for, and whose replay reads `value`."""
-    pending, seen = [value], set()
-    while pending:
+    pending = [value]
+    seen: set[Op] = set()
+    while pending and len(seen) < longest:
         for op in pending.pop().readers:
             if op not in seen:
                 seen.add(op)
@@ -59,8 +62,8 @@ def _dropped_after(value: Value) -> Iterator[Op]:
 class Ranking:
     """Kept values, best to drop first, as seen from one position in the step.
 
-    Pricing walks the graph, so a value enters with a lower bound and is priced only on reaching
-    the top. One ranking serves many requests for room.
+    Pricing walks the graph, so a value enters with a lower bound, or its last price, and is priced
+    only on reaching the top. One ranking serves many requests for room.
     """
 
     def __init__(self, values: Iterable[Value], now: int) -> None:
@@ -80,7 +83,8 @@ class Ranking:
             bound, order, value = heapq.heappop(heap)
             if value.data is None or value.pins:
                 continue
-            score = self._score(value, price(value))
+            value.price = price(value)
+            score = self._score(value, value.price)
             if score > bound and heap and score > heap[0][0]:
                 heapq.heappush(heap, (score, order, value))
             else:
@@ -88,7 +92,8 @@ class Ranking:
 
     def _entry(self, value: Value) -> tuple[float, int, Value]:
         assert value.op is not None
-        return self._score(value, (value.copy or value.op).cost), next(self._order), value
+        work = (value.copy or value.op).cost if value.price is None else value.price
+        return self._score(value, work), next(self._order), value
 
     def _score(self, value: Value, work: float) -> float:
         assert value.op is not None

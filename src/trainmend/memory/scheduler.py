@@ -156,7 +156,7 @@ class Scheduler:
                 self.offloader.wait(value.copy)
             del self.kept[value]
             self.kept_bytes -= value.size
-            value.data = value.advice = None
+            value.data = value.advice = value.price = None
 
     def drop_unsaved(self) -> None:
         """Let go of what only replays used."""
@@ -238,6 +238,7 @@ class Scheduler:
                 for value in (*op.inputs, *op.outputs):
                     if value.op is not None:
                         self._tidy(value)
+                        value.price = None
                         if self._ranking and value.data is not None:
                             self._ranking.add(value)
         finally:

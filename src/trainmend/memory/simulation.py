@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 from trainmend.memory.graph import UNREPEATABLE, Advice, Op, Value
@@ -27,13 +28,16 @@ class _Unmet(Exception):
 class _Simulation(Scheduler):
     """A scheduler that is its own backend and link, and only counts bytes."""
 
-    def __init__(self, limit: int, time_allowed: float, plan: Plan, host: Host | None) -> None:
+    def __init__(
+        self, limit: int, time_allowed: float, plan: Plan, host: Host | None, deadline: float
+    ) -> None:
         self.host = host or Host(1, 0, False)
         super().__init__(self, self if host else None)
         self.peak = 0
         self._limit = limit
         self._time_allowed = time_allowed
         self._plan = plan
+        self._deadline = deadline
         self._fixed = 0
         self._values: dict[int, Value] = {}
         self._held: set[Value] = set()
@@ -90,7 +94,7 @@ class _Simulation(Scheduler):
     def _take(self, need: int) -> None:
         super()._take(need)
         self.peak = max(self.peak, self.excess(need) + self._limit)
-        if self.time > self._time_allowed:
+        if self.time > self._time_allowed or perf_counter() > self._deadline:
             raise _Unmet
 
     def keep(self, value: Value, data: object) -> None:
@@ -144,9 +148,10 @@ def simulate(
     time_allowed: float = math.inf,
     plan: Plan | None = None,
     host: Host | None = None,
+    deadline: float = math.inf,
 ) -> Outcome | None:
-    """Run `trace` under `limit`. None if that fails, or adds more time than is allowed."""
-    simulation = _Simulation(limit, time_allowed, plan or {}, host)
+    """Run `trace` under `limit`. None if that fails, adds too much time, or is still going at `deadline`."""
+    simulation = _Simulation(limit, time_allowed, plan or {}, host, deadline)
     try:
         simulation.run(trace)
     except _Unmet:

@@ -18,6 +18,7 @@ from trainmend.memory.verdict import patience
 _CAUTIONS = (1.0, 0.4, 2.0)
 _LINK_SHARES = (0.9, 0.5)
 _WORTHWHILE = 0.999
+_GRACE = 1.2  # seconds past the deadline, for a try that is under way
 
 
 class _Search:
@@ -46,7 +47,8 @@ class _Search:
         return not self._time or time.perf_counter() > self._deadline
 
     def _improves(self, plan: Plan) -> bool:
-        outcome = simulate(self._trace, self._limit, self._time * _WORTHWHILE, plan, self._host)
+        allowed, deadline = self._time * _WORTHWHILE, self._deadline + _GRACE
+        outcome = simulate(self._trace, self._limit, allowed, plan, self._host, deadline)
         if outcome:
             self.best, self._time = plan, outcome.time
         return outcome is not None
@@ -56,12 +58,18 @@ class _Search:
         excess = max(step.levels) - limit
         for share in _LINK_SHARES if host and host.hides else ():
             assert host is not None
-            size = min(excess + excess // 8, int(share * transfers.link_capacity(step, host)))
-            rest = cheapest_sketch(step, limit + size, set(), set()).dropped if size < excess else set()
-            yield from self._with_cuts(limit, transfers.offloads(step, host, size, rest), _CAUTIONS[:1])
+            size = min(excess + excess // 8, host.room, int(share * transfers.link_capacity(step, host)))
+            cheap = self._cheapest(limit + size) if size < excess else set()
+            yield from self._with_cuts(limit, transfers.offloads(step, host, size, cheap), _CAUTIONS[:1])
         yield from self._with_cuts(limit, set(), _CAUTIONS)
         yield {}
         yield from self._with_cuts(limit - limit // 16, set(), _CAUTIONS)  # replays take room themselves
+
+    def _cheapest(self, limit: int) -> set[Node]:
+        """What is dropped to meet `limit`, less those at the margin: like layers all have one price."""
+        sketch = cheapest_sketch(self._step, limit, set(), set())
+        margin = max((sketch.prices[node] for node in sketch.dropped), default=0.0)
+        return {node for node in sketch.dropped if sketch.prices[node] < margin}
 
     def _with_cuts(self, limit: int, away: Set[Node], cautions: Sequence[float]) -> Iterator[Plan]:
         step = self._step

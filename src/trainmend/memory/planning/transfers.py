@@ -11,15 +11,15 @@ from trainmend.memory.planning.step import Node, Step
 def link_capacity(step: Step, host: Host) -> int:
     """The bytes that can leave before the step's peak."""
     peak = step.levels.index(max(step.levels))
-    return min(host.room, int(step.clock[peak] * host.rate))
+    return int(step.clock[peak] * host.rate)
 
 
-def offloads(step: Step, host: Host, size: int, dropped: Set[Node]) -> set[Node]:
-    """Up to `size` bytes that would otherwise be kept. The earliest are away the longest."""
+def offloads(step: Step, host: Host, size: int, cheap: Set[Node]) -> set[Node]:
+    """Up to `size` bytes that are not `cheap` to replay. The earliest are away the longest."""
     peak = step.levels.index(max(step.levels))
     chosen, idle_at = set(), 0.0
     for node in step.saved:
-        if node in dropped or node.overwritten or not ranking.SMALLEST <= node.size <= size:
+        if node in cheap or node.overwritten or not ranking.SMALLEST <= node.size <= size:
             continue
         if node.released <= peak < node.loaded < len(step.clock):
             time = node.size / host.rate
