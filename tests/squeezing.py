@@ -47,14 +47,14 @@ class Heard:
     def tuned(self, event, values): ...
 
 
-def _meter_for(device):
+def meter_for(device):
     return CudaMeter(device) if device.type == "cuda" else resident.ResidentMeter(lambda: 0)
 
 
 @contextlib.contextmanager
 def squeezed(allowance=0, may_step_aside=False, **terms):
     heard = Heard()
-    heard.engine = Engine(Terms(1 << 50, SystemExit, **terms), _meter_for, heard)
+    heard.engine = Engine(Terms(1 << 50, SystemExit, **terms), meter_for, heard)
 
     def excess(budget, need):
         return heard.kept_bytes - allowance
@@ -85,9 +85,9 @@ def outcome(job):
     return [None if tensor is None else bits(tensor) for tensor in tensors]
 
 
-def assert_exact(job, allowance=0, replays=True):
+def assert_exact(job, allowance=0, replays=True, **terms):
     expected = outcome(job)
-    with squeezed(allowance) as heard:
+    with squeezed(allowance, **terms) as heard:
         actual = outcome(job)
     assert [
         index for index, pair in enumerate(zip(actual, expected, strict=True)) if pair[0] != pair[1]

@@ -1,9 +1,15 @@
+import itertools
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from squeezing import DEVICES, assert_exact
 from torch.nn import functional as F
+
+from trainmend.memory.advisor import Advisor
+from trainmend.memory.graph import Advice
 
 OPERATORS = [
     lambda a, b, state: a * b,
@@ -23,17 +29,23 @@ OPERATORS = [
     lambda a, b, state: a.detach().sin() + b,
     lambda a, b, state: a + state["counter"].add_(1),
     lambda a, b, state: torch.zeros_like(a).copy_(b).sigmoid_(),
+    lambda a, b, state: a.cumsum(0).sin() + b.cumsum(1).mul_(a),  # a running sum is never replayed
 ]
 programs = st.lists(
     st.tuples(st.sampled_from(OPERATORS), st.integers(1, 6), st.integers(1, 30)), min_size=1, max_size=30
+)
+plans = st.lists(
+    st.none() | st.builds(Advice, st.none() | st.floats(0, 1), st.booleans(), st.none() | st.integers(0, 9)),
+    min_size=1,
+    max_size=7,
 )
 
 
 @pytest.mark.usefixtures("deterministic")
 @pytest.mark.parametrize("device", DEVICES)
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)
-@given(program=programs, allowance=st.integers(0, 3000))
-def test_any_graph_under_any_allowance(device, program, allowance):
+@given(program=programs, allowance=st.integers(0, 3000), plan=plans, offload=st.booleans())
+def test_any_graph_under_any_allowance_and_any_plan(device, program, allowance, plan, offload):
     def forward(state):
         values = [(torch.randn(8, 8, device=device) @ state["weight"]).sin()]
         for operator, near, far in program:
@@ -52,4 +64,5 @@ def test_any_graph_under_any_allowance(device, program, allowance):
             optimizer.step()
         return [loss, *state.values()]
 
-    assert_exact(job, allowance, replays=False)
+    with mock.patch.object(Advisor, "advice", side_effect=itertools.cycle(plan)):
+        assert_exact(job, allowance, replays=False, offload=offload)

@@ -10,7 +10,7 @@ from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 
 from trainmend.frameworks.torch import settings
-from trainmend.frameworks.torch.operators import Traits, tensors_in
+from trainmend.frameworks.torch.operators import SCALARS, Traits, tensors_in
 from trainmend.frameworks.torch.side_effects import faithful
 from trainmend.frameworks.torch.storages import Geometry, copy_of
 from trainmend.memory.graph import Op, Value
@@ -40,18 +40,29 @@ class Argument(NamedTuple):
     geometry: Geometry
 
 
+class Shortcut(NamedTuple):
+    """A quicker way to the same bits, from a few bytes noted when the operator first ran."""
+
+    kernel: Callable[..., Any]  # takes the operator's arguments, and gives its results
+    share: float  # of the operator's time
+
+
 def map_arguments(convert: Callable[[Any], Any], kind: type, values: Sequence[Any]) -> list[Any]:
     return [
-        convert(value)
+        value
+        if type(value) in SCALARS
+        else convert(value)
         if isinstance(value, kind)
         else map_arguments(convert, kind, value)
-        if type(value) in (list, tuple)
+        if type(value) in (list, tuple) and value and type(value[0]) is not int
         else value
         for value in values
     ]
 
 
 def map_keywords(convert: Callable[[Any], Any], kind: type, keywords: dict[str, Any]) -> dict[str, Any]:
+    if not keywords:
+        return keywords
     return dict(zip(keywords, map_arguments(convert, kind, list(keywords.values())), strict=True))
 
 
@@ -81,10 +92,14 @@ class Call(Op):
         self._kwargs = map_keywords(freeze, Tensor, kwargs)
         super().__init__(tuple(inputs), 0, 0.0, 0, self._args[0].block if traits.in_place else None)
         self.traits = traits
-        self._func = func
+        self._func: Callable[..., Any] = func._op
         self._device = device
         self._draw = draw
         self._settings = settings.current()
+
+    def take(self, shortcut: Shortcut) -> None:
+        self._func, self._draw = shortcut.kernel, None
+        self.cost *= shortcut.share
 
     def run(self, in_place: bool) -> list[Tensor]:
         """Run again on the inputs' data. Unless `in_place`, an operator that writes gets a copy."""

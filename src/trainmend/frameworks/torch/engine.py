@@ -1,6 +1,5 @@
 """Stands between the job and a session: one thread at a time, and no fault of ours kills the run."""
 
-import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -14,9 +13,9 @@ from torch.optim.optimizer import Optimizer
 from trainmend.frameworks.torch.calls import Block
 from trainmend.frameworks.torch.faults import is_out_of_memory, raised_by_job
 from trainmend.frameworks.torch.links import link_for
-from trainmend.frameworks.torch.operators import Traits, tensors_in, traits_of
+from trainmend.frameworks.torch.operators import Traits, tensors_in
 from trainmend.frameworks.torch.relief import Reliever
-from trainmend.frameworks.torch.saved import Saved
+from trainmend.frameworks.torch.saved import Held, Saved
 from trainmend.frameworks.torch.session import Session, Step, in_backward
 from trainmend.frameworks.torch.side_effects import faithful
 from trainmend.frameworks.torch.storages import is_dense
@@ -25,6 +24,7 @@ from trainmend.memory.budget import Budget, Listener
 from trainmend.memory.meter import Meter
 
 T = TypeVar("T")
+_C: Any = torch._C
 
 
 class Unsupported(Exception):
@@ -52,41 +52,45 @@ class Engine:
         self._holder: int | None = None
         self._released: deque[tuple[Session, Block | None, int]] = deque()
 
-    def run(self, func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        traits = traits_of(func)
-        if traits.passive:
-            return func(*args, **kwargs)
+    def run(self, func: OpOverload, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Called from the dispatch mode, where neither autocast nor any mode sees what we run."""
         if self.session is None and torch.cuda.is_initialized():
             self.guarded(self._notice_gpu, args)
         session = self.session
         if session is None or not self.active:
-            return faithful(func, args)(*args, **kwargs)
-        step = None if session.idle else self.guarded(session.before, func, traits, args, kwargs)
-        self._stop_if_refused()
+            return faithful(func._op, args)(*args, **kwargs)
+        step = None if session.idle else self._alone(session.before, func, traits, args, kwargs)
+        if session.budget.refusal:
+            self._stop_if_refused()
         while True:
             try:
                 if step is None:
-                    return faithful(func, args)(*args, **kwargs)
+                    return faithful(func._op, args)(*args, **kwargs)
                 result = self._call(session, step, args, kwargs)
                 break
             except RuntimeError as error:
                 if not (is_out_of_memory(error) and self._can_retry(session, step, traits)):
                     raise
-        self.guarded(session.after, step, args, result)
+        self._alone(session.after, step, args, result)
         return result
 
-    def pack(self, tensor: Tensor) -> Saved:
-        with (
-            torch._C.DisableTorchFunction(),
-            torch._C._DisableTorchDispatch() if is_dense(tensor) else contextlib.nullcontext(),
-        ):
-            handle = Saved(tensor)
-        self.guarded(self._save, handle, tensor)
-        return handle
+    def pack(self, tensor: Tensor) -> Saved | Held:
+        with _C.DisableTorchFunction():
+            session = self.session
+            if session and session.keeper.is_beyond_us(tensor) and tensor.device == session.device:
+                return Held(tensor)
+            if not is_dense(tensor):
+                handle = Saved(tensor)
+                self.guarded(self._save, handle, tensor)
+                return handle
+            with _C._DisableTorchDispatch():
+                handle = Saved(tensor)
+                self._alone(self._save, handle, tensor)
+                return handle
 
-    def unpack(self, handle: Saved) -> Tensor:
+    def unpack(self, handle: Saved | Held) -> Tensor:
         handle.check_version()
-        if handle.block is None or self.session is None:
+        if type(handle) is not Saved or handle.block is None or self.session is None:
             return handle.tensor()
         # Not guarded: if a dropped tensor cannot be brought back, there is no right way to go on.
         return self._locked(self.session.keeper.load, handle)
@@ -143,10 +147,23 @@ class Engine:
         self.step_aside(str(error) if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}")
 
     def guarded(self, action: Callable[..., T], *args: Any) -> T | None:
-        if not self.active or self._holder == threading.get_ident():  # a signal handler has interrupted us
+        """Run our own code, unseen by the job's modes and by autocast. If it fails, step aside."""
+        with _C._DisableTorchDispatch(), _C._DisableAutocast():
+            return self._alone(action, *args)
+
+    def _alone(self, action: Callable[..., T], *args: Any) -> T | None:
+        thread = threading.get_ident()
+        if not self.active or self._holder == thread:  # a signal handler has interrupted us
             return None
         try:
-            return self._locked(action, *args)
+            with self._lock, _C.DisableTorchFunction():
+                self._holder = thread
+                try:
+                    if self._released:
+                        self._drain()
+                    return action(*args)
+                finally:
+                    self._holder = None
         except Exception as error:
             self.survive(error)
             return None
@@ -159,6 +176,8 @@ class Engine:
 
     def _call(self, session: Session, step: Step, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         kernel, footprint, meter = faithful(step.kernel, args), step.footprint, session.budget.meter
+        if not step.timed and (footprint.measured or not footprint.large):
+            return kernel(*args, **kwargs)
 
         def timed() -> Any:
             start = meter.clock()
@@ -166,8 +185,8 @@ class Engine:
             step.seconds = meter.clock() - start
             return result
 
-        if footprint.measured or not footprint.large:
-            return timed() if step.timed else kernel(*args, **kwargs)
+        if footprint.measured:
+            return timed()
         if session.device.type == "cuda" and _searches_for_a_kernel(step.traits):
             kernel(*args, **kwargs)  # cuDNN's search takes whatever is free, which is not what the call needs
         result, step.scratch = meter.measure(timed if step.timed else lambda: kernel(*args, **kwargs))
@@ -211,7 +230,7 @@ class Engine:
         if not self._trained:
             self._trained = True
             self.listener.watching(session.budget.meter)
-        if device.type == "cuda" and torch.cuda.current_stream(device).cuda_stream:
+        if device.type == "cuda" and _C._cuda_getCurrentRawStream(device.index):
             raise Unsupported("it trains on a CUDA stream of its own")
         if not in_backward():
             session.catch_up()
@@ -246,13 +265,8 @@ class Engine:
             raise error
 
     def _locked(self, action: Callable[..., T], *args: Any) -> T:
-        """Run our own code, unseen by the job's modes and by autocast."""
-        with (
-            self._lock,
-            torch._C.DisableTorchFunction(),
-            torch._C._DisableTorchDispatch(),
-            torch._C._DisableAutocast(),
-        ):
+        """As `guarded`, but a failure is the caller's."""
+        with self._lock, _C.DisableTorchFunction(), _C._DisableTorchDispatch(), _C._DisableAutocast():
             self._holder = threading.get_ident()
             try:
                 self._drain()

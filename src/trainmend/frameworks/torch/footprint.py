@@ -1,7 +1,7 @@
 """The memory and time that an operator call takes: guessed high the first time, and measured from then on."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 
 from trainmend.frameworks.torch.calls import map_arguments, map_keywords
 from trainmend.frameworks.torch.faults import raised_by_job
-from trainmend.frameworks.torch.operators import Traits, tensors_in, work
+from trainmend.frameworks.torch.operators import PLAIN_TENSORS, SCALARS, Traits, tensors_in, work
 from trainmend.frameworks.torch.storages import is_dense
 from trainmend.sizes import MIB
 
@@ -46,20 +46,18 @@ class Footprint:
         self.timings += 1
 
 
-def _signature(values: Sequence[Any]) -> Hashable:
-    # Floats are left out: they are rates and scales, which change each step and size nothing.
-    return tuple(
-        [
-            (value.dtype, value.shape, value.stride(), value.is_cpu)
-            if isinstance(value, Tensor)
-            else _signature(value)
-            if isinstance(value, list | tuple)
-            else value
-            if isinstance(value, int | str | torch.dtype | torch.memory_format | torch.device)
-            else None
-            for value in values
-        ]
-    )
+def _signature(values: Iterable[Any]) -> Hashable:
+    parts: list[Hashable] = []
+    for value in values:
+        kind = type(value)
+        if kind in SCALARS:
+            if kind is not float:  # rates and scales change at each step, and size nothing
+                parts.append(value)
+        elif kind in PLAIN_TENSORS or isinstance(value, Tensor):
+            parts += value.dtype, value.shape, value.stride(), value.is_cpu
+        elif kind is list or kind is tuple:
+            parts.append(tuple(value) if value and type(value[0]) is int else _signature(value))
+    return tuple(parts)
 
 
 class Footprints:
@@ -77,7 +75,7 @@ class Footprints:
         inputs: list[Tensor],
         frees: int,
     ) -> Footprint:
-        key = func, frees, _signature(args), _signature(list(kwargs.values())) if kwargs else None
+        key = id(func), frees, _signature(args), _signature(kwargs.values()) if kwargs else None
         footprint = self._known.get(key)
         if footprint is None:
             if len(self._known) >= _REMEMBERED:
@@ -119,7 +117,7 @@ class Footprints:
         if func.namespace != "aten" and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
             return read
         meta_args = map_arguments(_without_data, Tensor, args)
-        meta_kwargs = map_keywords(_without_data, Tensor, kwargs)
+        meta_kwargs = dict(map_keywords(_without_data, Tensor, kwargs))
         if "device" in traits.arguments:
             meta_kwargs["device"] = torch.device("meta")
         meta_kwargs.pop("pin_memory", None)

@@ -126,9 +126,11 @@ class Gate:
             self._engine.catch_up(updating=self._updating)
         if not retained:
             self._watch.pass_ended()
-        if self._fast and not self._fast.settled:
-            self._watch.distrust()
-            if self._engine.session:
-                self._engine.session.keeper.advisor.expect_change()
         if self._fast:
-            self._fast.pass_ended()
+            self._tune(self._fast)
+
+    def _tune(self, fast: Fast) -> None:
+        if not fast.settled and self._engine.session:
+            self._engine.session.keeper.advisor.expect_change()
+        fast.pass_ended()
+        self._watch.expect_change(not fast.settled)

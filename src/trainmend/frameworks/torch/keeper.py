@@ -53,6 +53,16 @@ class Keeper:
                 if handle.block is None:
                     self._entrust(handle)
 
+    def is_beyond_us(self, tensor: Tensor) -> bool:
+        """Whether a graph that we already follow is saving a tensor that could never be dropped."""
+        if not self.count or tensor.grad_fn is not None:
+            return False
+        if type(tensor) is torch.nn.Parameter:
+            return True
+        return (
+            not self.scheduler.offloader and is_dense(tensor) and not self.tape.has(tensor.untyped_storage())
+        )
+
     def save(self, handle: Saved) -> None:
         self.count += 1
         self._handles.add(handle)

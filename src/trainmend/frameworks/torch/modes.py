@@ -12,8 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainmend.frameworks.torch.engine import Engine
 from trainmend.frameworks.torch.faults import without_our_frames
+from trainmend.frameworks.torch.operators import traits_of
 from trainmend.frameworks.torch.patching import hide_from_compiler, replaced
-from trainmend.frameworks.torch.saved import Saved
+from trainmend.frameworks.torch.saved import Held, Saved
 from trainmend.frameworks.torch.side_effects import UNSEEN_BYTES_PER_ELEMENT, leave_if_shy
 
 _C: Any = torch._C
@@ -40,7 +41,9 @@ class _Operators(TorchDispatchMode):
                 return func(*args, **(kwargs or {}))
             if types and any(hasattr(kind, "__tensor_flatten__") for kind in types):
                 return NotImplemented  # a wrapper such as DTensor: we are called again for what it wraps
-            return self._engine.run(func, args, kwargs or {})
+            if (traits := traits_of(func)).passive:
+                return func._op(*args, **(kwargs or {}))
+            return self._engine.run(func, traits, args, kwargs or {})
         except BaseException as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
@@ -94,10 +97,10 @@ class Switch:
     def _push(self) -> None:
         _C._autograd._push_saved_tensors_default_hooks(self._pack, self._unpack)
 
-    def _pack(self, tensor: Tensor) -> Saved:
+    def _pack(self, tensor: Tensor) -> Saved | Held:
         return self._engine.pack(tensor)
 
-    def _unpack(self, handle: Saved) -> Tensor:
+    def _unpack(self, handle: Saved | Held) -> Tensor:
         try:
             tensor = self._engine.unpack(handle)
         except BaseException as error:

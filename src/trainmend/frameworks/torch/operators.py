@@ -1,14 +1,15 @@
 """What we know about each operator: what it writes, whether it can be replayed, and what that costs."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
+
+from trainmend.frameworks.torch.storages import is_dense
 
 # Their output is not a function of their arguments.
 _UNINITIALISED = {
@@ -35,6 +36,10 @@ _RUNNING_STATISTICS = {
 # They neither compute nor allocate.
 _PASSIVE = {"_local_scalar_dense", "_unsafe_view", "is_same_size", "record_stream"}
 
+# `isinstance` is slow for tensors, so the usual types are looked up first.
+PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+SCALARS = frozenset({int, bool, float, str, type(None), torch.dtype, torch.memory_format, torch.device})
+_SEQUENCES = (list, tuple)
 # Compiled blocks, which `fast` wraps so that they are functions of their arguments.
 _REGIONS = {"trainmend::region", "trainmend::random_region"}
 
@@ -64,14 +69,23 @@ class Traits:
             return args[index]
         return kwargs.get(name)
 
-    def written(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
-        if not self.writes or (self.statistics and self.argument("training", args, kwargs) is False):
+    def storages_written(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[UntypedStorage]:
+        if self.statistics and self.argument("training", args, kwargs) is False:
             return []
-        return tensors_in([self.argument(self.arguments[index], args, kwargs) for index in self.writes])
+        values = [args[at] if at < len(args) else kwargs.get(self.arguments[at]) for at in self.writes]
+        return [tensor.untyped_storage() for tensor in tensors_in(values) if is_dense(tensor)]
 
 
-@functools.cache
+_known: dict[int, tuple[Traits, OpOverload]] = {}  # by identity, since an operator hashes itself in Python
+
+
 def traits_of(func: OpOverload) -> Traits:
+    if (known := _known.get(id(func))) is None:
+        known = _known[id(func)] = _read_traits(func), func
+    return known[0]
+
+
+def _read_traits(func: OpOverload) -> Traits:
     name, arguments = func.overloadpacket.__name__, func._schema.arguments
     names = tuple(argument.name for argument in arguments)
     writes = tuple(
@@ -111,11 +125,11 @@ def tensors_in(values: Any) -> list[Tensor]:
     if isinstance(values, Tensor):
         return [values]
     found: list[Tensor] = []
-    if isinstance(values, list | tuple):
+    if isinstance(values, _SEQUENCES):
         for value in values:
-            if isinstance(value, Tensor):
+            if (kind := type(value)) in PLAIN_TENSORS:
                 found.append(value)
-            elif isinstance(value, list | tuple):
+            elif kind not in SCALARS and not (kind is list and value and type(value[0]) is int):
                 found += tensors_in(value)
     return found
 

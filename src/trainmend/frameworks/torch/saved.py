@@ -1,13 +1,38 @@
 """What autograd holds in place of a tensor that it saves for backward."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from trainmend.frameworks.torch.calls import Block
 from trainmend.frameworks.torch.storages import Geometry, set_data
+
+
+def _modified(tensor: Tensor, shape: Sequence[int], version: int) -> RuntimeError:
+    """Autograd does not check the version of a tensor that a hook has packed, so that falls to us."""
+    return RuntimeError(
+        "one of the variables needed for gradient computation has been modified by an inplace "
+        f"operation: [{tensor.type()} {list(shape)}] is at version {tensor._version}; "
+        f"expected version {version} instead."
+    )
+
+
+class Held:
+    """A weight or a buffer. Most saved tensors are, and they need none of the care that `Saved` takes."""
+
+    __slots__ = ("_tensor", "_version")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self._version = tensor, tensor._version
+
+    def check_version(self) -> None:
+        if self._tensor._version != self._version:
+            raise _modified(self._tensor, self._tensor.shape, self._version)
+
+    def tensor(self) -> Tensor:
+        return self._tensor
 
 
 class Saved:
@@ -60,14 +85,9 @@ class Saved:
         self.block = None
 
     def check_version(self) -> None:
-        """Autograd skips this check for a tensor that a hook has packed, so it falls to us."""
-        if (version := self._tensor._version) != self._version:
+        if self._tensor._version != self._version:
             shape = self._geometry.shape if self.block and self._geometry else self._tensor.shape
-            raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an inplace "
-                f"operation: [{self._tensor.type()} {list(shape)}] is at version {version}; "
-                f"expected version {self._version} instead."
-            )
+            raise _modified(self._tensor, shape, self._version)
 
     def tensor(self, storage: UntypedStorage | None = None) -> Tensor:
         if storage is None or self._geometry is None:

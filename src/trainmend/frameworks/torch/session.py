@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 
-from trainmend.frameworks.torch import convolutions
-from trainmend.frameworks.torch.calls import Call
+from trainmend.frameworks.torch import convolutions, masks, normalising
+from trainmend.frameworks.torch.calls import Call, Shortcut
 from trainmend.frameworks.torch.footprint import Footprint, Footprints
 from trainmend.frameworks.torch.keeper import Keeper
 from trainmend.frameworks.torch.operators import Traits, tensors_in
@@ -60,10 +60,12 @@ class Session:
         self._reliever = reliever
         self._host = link.host if link else None
         self._footprints = Footprints(device)
+        self._normalisers = normalising.Normalisers(self.keeper.scheduler.make_room)
         self._weights: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
         self._overhead = _REPLAY_OVERHEAD[device.type]
         self._passes = 0
         self._in_pass = False
+        self._pressed = True  # the last pass had to drop something, or there has been none
         self._spared = 0  # by splitting a convolution
 
     @property
@@ -76,9 +78,10 @@ class Session:
     ) -> Step | None:
         keeper, judged, backward = self.keeper, self.budget.judged, in_backward()
         inputs = tensors_in((args, list(kwargs.values())) if kwargs else args)
-        written = [tensor.untyped_storage() for tensor in traits.written(args, kwargs) if is_dense(tensor)]
-        self._in_pass |= backward
-        if not backward:
+        written = traits.storages_written(args, kwargs) if traits.writes else []
+        if backward:
+            self._in_pass = True
+        elif self._in_pass or keeper.orphaned or keeper.advisor.recorder:
             self.catch_up(updating=not judged and any(storage in self._weights for storage in written))
         if not all(map(is_dense, inputs)):
             keeper.before_write(written)
@@ -86,7 +89,7 @@ class Session:
         if not judged:
             self._weights.update(tensor.untyped_storage() for tensor in inputs if is_weight(tensor))
 
-        kernel: Callable[..., Any] = func
+        kernel: Callable[..., Any] = func._op
         frees = 0
         if backward and convolutions.worth_splitting(func, args):
             frees = args[1].nbytes if convolutions.owns_image() and keeper.give_up(args[1]) else 0
@@ -120,6 +123,8 @@ class Session:
         if call := step.call:
             call.cost, call.need = cost, footprint.need
             self.budget.forward_work += cost
+            if self._pressed and (shortcut := self._shortcut(step, args, result)):
+                call.take(shortcut)
             keeper.record(call, step.inputs, result)
 
     def close_pass(self) -> None:
@@ -130,7 +135,7 @@ class Session:
             keeper.tape.auditing = self._passes < _AUDITED_PASSES
             tally = keeper.finish_pass()
             self.unaided = max(self.unaided, budget.high + tally.dropped + self._spared)
-            self._spared = 0
+            self._spared, self._pressed = 0, bool(tally.dropped) or self._passes == 1
             keeper.advisor.passed()
             if budget.judged:
                 keeper.advisor.review(tally, budget.usable)
@@ -161,6 +166,11 @@ class Session:
         """Operators are about to go unseen."""
         self.keeper.give_all_back()
         self.keeper.tape.clear()
+
+    def _shortcut(self, step: Step, args: Sequence[Any], result: Any) -> Shortcut | None:
+        if step.traits.name in normalising.NAMES:
+            return self._normalisers.shortcut_to(step.kernel, args, result)
+        return masks.shortcut_to(args[0]) if step.traits.name == "bernoulli_" else None
 
     def _judge(self) -> None:
         keeper, budget, advisor = self.keeper, self.budget, self.keeper.advisor

@@ -51,6 +51,9 @@ class Tape:
         block = self._made.get(storage)
         return block if block and self.intact(block) else None
 
+    def has(self, storage: UntypedStorage) -> bool:
+        return storage in self._made
+
     def intact(self, block: Block) -> bool:
         """Check a replayable block against its checksum. If it has changed, it is no longer that storage."""
         if not self._changed(block):
@@ -74,10 +77,11 @@ class Tape:
         """What it takes to run this call again, if that can be done. The inputs are all dense."""
         if not traits.replayable:
             return None
-        if any(tensor.device != self.device and (tensor.dim() or not tensor.is_cpu) for tensor in inputs):
-            return None
+        for tensor in inputs:
+            if tensor.device != self.device and (tensor.dim() or not tensor.is_cpu):
+                return None
         read = inputs[1:] if traits.fills else inputs
-        if not any(tensor.requires_grad for tensor in inputs) and not all(map(self._free_to_hold, read)):
+        if not torch._C._any_requires_grad(inputs) and not all(map(self._free_to_hold, read)):
             return None  # it is preparing data, and a replay would keep the raw data alive
         if traits.statistics and traits.argument("training", args, kwargs):
             # A replay updates blank statistics. With none at all, kernels choose other dtypes and paths.

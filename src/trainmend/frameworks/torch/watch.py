@@ -14,7 +14,8 @@ from trainmend.frameworks.torch.session import Session
 from trainmend.memory.envelope import Envelope
 
 _CHECKS_SHARE = 0.002  # of the job's time, for reading the meter and the models while asleep
-_ROOM_TO_HOARD = 4
+# How many times over a pass must fit, to let malloc hoard, and to let its graph change unwatched.
+_ROOM_TO_HOARD, _ROOM_TO_CHANGE = 4, 2
 
 
 class Watch:
@@ -29,6 +30,7 @@ class Watch:
         self._session: Session | None = None  # as the pass began,
         self._base = 0  # and the memory in use on its device
         self._room = 0
+        self._caution = 1
         self._next_check = 0.0
 
     def calling(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -37,7 +39,7 @@ class Watch:
             self._start_pass(module)
         caller = self._callers.get(id(module)) or self._meet(module)
         shapes = shapes_in(args) + shapes_in(kwargs.values()) if kwargs else shapes_in(args)
-        expected = self._envelope.expect(caller, shapes)
+        expected = self._envelope.expect(caller, shapes) * self._caution
         if expected > self._room:
             if not self._watched:
                 self._wake()
@@ -46,6 +48,12 @@ class Watch:
 
     def pass_ended(self) -> None:
         self._ended = True
+
+    def expect_change(self, changing: bool) -> None:
+        """While `--fast` tries other graphs, only a job with room to spare may go unwatched."""
+        if not changing and self._caution > 1:
+            self.distrust()
+        self._caution = _ROOM_TO_CHANGE if changing else 1
 
     def distrust(self) -> None:
         """Something has changed that the inputs do not show."""
