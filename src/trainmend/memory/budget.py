@@ -69,6 +69,12 @@ class Budget:
     def usable(self) -> int:
         return self.meter.usable(self.size)
 
+    def resize(self, size: int | None) -> None:
+        self.given, self.size = size is not None, size or 0
+        self._peak = self.meter.peak()
+        self.meter.relent()
+        self.start_pass()
+
     def excess(self, need: int) -> int:
         """How much to drop before taking `need` more bytes."""
         # Reading a meter costs more than a small operator, so count upwards while that is safe.
@@ -123,11 +129,14 @@ class Budget:
         self.judged = True
         self._listener.judged(self.refusal)
 
-    def check_peak(self) -> None:
+    def check_peak(self) -> bool:
+        """True if the job has gone over the budget, and further than before."""
         in_force = self.judged and self.given and not self.refusal
         if in_force and (peak := self.meter.peak()) > max(self._peak, self.size):
             self._peak = peak
             self._listener.exceeded(peak, self.size, True)
+            return True
+        return False
 
     def start_pass(self) -> None:
         if self.given:

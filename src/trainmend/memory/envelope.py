@@ -1,7 +1,7 @@
 """What a job's earlier passes say about the memory of the one that is starting, from its inputs alone.
 
-A pass is a few calls of the job's outermost layers. Each call is charged an equal share of what a
-measured pass took, scaled by how far the inputs have grown since.
+A pass is a few calls of the job's outermost layers. Any of them may be the heavy one, so each is
+expected to take all that a measured pass took, scaled by how far the inputs and the calls have grown since.
 """
 
 import math
@@ -13,30 +13,34 @@ _REMEMBERED = 32  # inputs, for each caller
 _CACHED = 4096
 _MARGIN = 1.1  # for sizes that depend on the data
 _UNSEEN_GROWTH = 4.0  # for a call whose inputs show no size
+_UNKNOWN = math.inf, 1.0, 1
 
 
 class Envelope:
     def __init__(self) -> None:
-        self._measured: dict[Hashable, dict[Shapes, float]] = {}
-        self._cache: dict[tuple[Hashable, Shapes], tuple[float, float]] = {}
+        self._measured: dict[Hashable, dict[Shapes, tuple[float, int]]] = {}
+        self._cache: dict[tuple[Hashable, Shapes], tuple[float, float, int]] = {}
         self._latest: deque[tuple[Hashable, Shapes]] = deque(maxlen=_CACHED)
         self.start_pass()
 
     def start_pass(self) -> None:
         self.calls = 0
-        self._bytes, self._growth = 0.0, 1.0
+        self._shares = self._whole = 0.0
+        self._growth = 1.0
         self._latest.clear()
 
     def expect(self, caller: Hashable, shapes: Shapes) -> float:
         """Count one more call. Returns the most that the pass so far should take; infinite if unknown."""
         call = caller, shapes
-        share, growth = self._cache.get(call) or self._estimate(call)
+        whole, growth, calls = self._cache.get(call) or self._estimate(call)
         self._latest.append(call)
         self.calls += 1
-        self._bytes += share
+        self._shares += whole / calls
+        if whole > self._whole:
+            self._whole = whole
         if growth > self._growth:
             self._growth = growth
-        return self._bytes * self._growth
+        return max(self._whole, self._shares) * self._growth
 
     def learn(self, size: int) -> None:
         """The pass took `size` bytes."""
@@ -44,7 +48,7 @@ class Envelope:
         for caller, shapes in self._latest:
             measured = self._measured.setdefault(caller, {})
             measured.pop(shapes, None)
-            measured[shapes] = max(size, 1) * _MARGIN / self.calls
+            measured[shapes] = max(size, 1) * _MARGIN, self.calls
             if len(measured) > _REMEMBERED:
                 del measured[next(iter(measured))]
 
@@ -52,12 +56,13 @@ class Envelope:
         self._measured.clear()
         self._cache.clear()
 
-    def _estimate(self, call: tuple[Hashable, Shapes]) -> tuple[float, float]:
+    def _estimate(self, call: tuple[Hashable, Shapes]) -> tuple[float, float, int]:
         caller, shapes = call
-        known = [(share, _growth(old, shapes)) for old, share in self._measured.get(caller, {}).items()]
+        measured = self._measured.get(caller, {})
+        known = [(whole, _growth(old, shapes), calls) for old, (whole, calls) in measured.items()]
         if len(self._cache) >= _CACHED:
             self._cache.clear()
-        self._cache[call] = estimate = min(known, key=math.prod, default=(math.inf, 1.0))
+        self._cache[call] = estimate = min(known, key=lambda each: each[0] * each[1], default=_UNKNOWN)
         return estimate
 
 

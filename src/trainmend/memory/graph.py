@@ -25,8 +25,8 @@ class Value:
     """
 
     __slots__ = (
-        "__weakref__", "advice", "copy", "data", "index", "name", "op", "pins", "price", "readers", "saves", "size",
-        "wanted",
+        "__weakref__", "advice", "copy", "data", "index", "name", "op", "pins", "price", "readers",
+        "saves", "size", "wanted",
     )  # fmt: skip
 
     def __init__(self, size: int, op: "Op | None" = None, index: int = 0, data: object = None) -> None:

@@ -116,6 +116,9 @@ class Scheduler:
             self._arrive([value])
         return value.data
 
+    def has_dropped(self) -> bool:
+        return self._saved_bytes > sum(value.size for value in self.kept if value.saves)
+
     def make_room(self, need: int) -> bool:
         """Drop values until `need` more bytes fit under the limit. False if they never do."""
         while (excess := self.backend.excess(need)) > 0:

@@ -60,11 +60,15 @@ def fit(
         sizes = {"budget": format_size(refusal.budget), "smallest": size_argument(refusal.smallest)}
         return TrainmendError(_REFUSED.fill(**sizes))
 
+    terms = Terms(budget, refuse, offload, fast)
+    if adapter.amend(terms):
+        return model
+    adapter.resign()
     imports = next((finder for finder in sys.meta_path if isinstance(finder, ImportWatcher)), None)
     if imports is None:
         sys.meta_path.insert(0, imports := ImportWatcher({}))
     if resident.supported():  # the imports are past, so all that is not a tensor is taken for them
         resident.ResidentMeter(imports.libraries).reclaim()
         imports.assume(resident.resident_size() - adapter.bytes_of_tensors())
-    adapter.take_charge(Terms(budget, refuse, offload, fast), imports.libraries, narrator)
+    adapter.take_charge(terms, imports.libraries, narrator)
     return model

@@ -21,7 +21,7 @@ _engines: list[Engine] = []  # the one in charge, if any
 
 
 def take_charge(terms: Terms, libraries: Callable[[], int], listener: Listener) -> None:
-    """From now on this thread's training keeps to `terms`, in place of any earlier ones.
+    """From now on this thread's training keeps to `terms`. An earlier engine must have resigned.
 
     `libraries` gives the resident bytes of the interpreter and its libraries, which are not counted.
     """
@@ -33,11 +33,15 @@ def take_charge(terms: Terms, libraries: Callable[[], int], listener: Listener) 
             raise Unsupported(f"memory cannot be measured on this system's {device.type} device")
         return resident.ResidentMeter(libraries)
 
-    resign()
     if terms.budget is not None and resident.supported() and torch.version.cuda is None:
         resident.stop_hoarding()  # the sooner, the fewer holes; but a GPU job's loaders are faster without
     _engines.append(Engine(terms, meter_for, listener))
     _hooks.enter_context(installed(_engines[-1]))
+
+
+def amend(terms: Terms) -> bool:
+    """True if the engine in charge stays so, on these terms."""
+    return bool(_engines) and _engines[-1].amend(terms)
 
 
 def resign(exiting: bool = False) -> None:

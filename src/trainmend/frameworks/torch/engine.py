@@ -123,6 +123,16 @@ class Engine:
             self.guarded(self.session.catch_up, updating)
         self._stop_if_refused()
 
+    def amend(self, terms: Terms) -> bool:
+        """Take on a new budget if a live graph has dropped tensors, which a new engine would need restored."""
+        session = self.session
+        alike = (terms.offload, terms.fast) == (self.terms.offload, self.terms.fast)
+        if not (self.active and alike and session and session.keeper.scheduler.has_dropped()):
+            return False
+        self.terms = terms
+        self.guarded(session.budget.resize, terms.budget)
+        return True
+
     def finish(self) -> None:
         if self.session:
             self.session.keeper.advisor.recorder = None  # there is no next pass to plan

@@ -89,5 +89,5 @@ def installed(engine: Engine) -> Iterator[None]:
         if not COMPILES_UNDER_A_MODE:
             stack.enter_context(replaced(torch, "compile", _leaving_first(engine, stack, torch.compile)))
         # With no budget of the user's, a process that never trains a module is never slowed.
-        switch.turn(engine.terms.budget is not None)
+        switch.turn(engine.terms.budget is not None and switch.is_free())
         yield

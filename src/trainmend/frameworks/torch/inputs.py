@@ -21,6 +21,8 @@ def shapes_in(values: Iterable[Any], depth: int = _DEPTH) -> Shapes:
     for value in values:
         if isinstance(value, Tensor):
             found += ((value.numel(),) if value.is_nested else value.shape,)
+        elif depth == _DEPTH and type(value) is int:  # it may count turns, frames or samples
+            found += ((value,),)
         elif not depth or value is None or isinstance(value, int | float | str | Module):
             continue
         elif isinstance(value, list | tuple):

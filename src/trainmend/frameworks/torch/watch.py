@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
+import torch
 from torch.nn import Module
 
 from trainmend.frameworks.torch.engine import Engine, Unsupported
@@ -16,6 +17,11 @@ from trainmend.memory.envelope import Envelope
 _CHECKS_SHARE = 0.002  # of the job's time, for reading the meter and the models while asleep
 # How many times over a pass must fit, to let malloc hoard, and to let its graph change unwatched.
 _ROOM_TO_HOARD, _ROOM_TO_CHANGE = 4, 2
+
+
+def _is_traced() -> bool:
+    """As by torch.export: the tensors are fake, and their shapes may be symbols."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 class Watch:
@@ -35,6 +41,8 @@ class Watch:
 
     def calling(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """The job is calling one of its outermost modules, with gradients on."""
+        if torch._C._len_torch_dispatch_stack() > self._switch.on and _is_traced():
+            return
         if self._ended:
             self._start_pass(module)
         caller = self._callers.get(id(module)) or self._meet(module)
@@ -76,7 +84,8 @@ class Watch:
             start, budget = time.perf_counter(), session.budget
             if not self._switch.on:
                 budget.start_pass()
-                budget.check_peak()
+                if budget.check_peak():
+                    self._envelope.forget()
             if model := self._models.get(id(module)):
                 model.reread(module)
             self._base = budget.meter.used()
@@ -108,6 +117,8 @@ class Watch:
 
     def _sleep(self, expected: float) -> None:
         session = self._engine.session
+        if session and session.keeper.scheduler.has_dropped():
+            return  # an earlier graph is waiting, and there is no room to restore it
         if session and self._switch.on and self._switch.is_free():
             self._engine.guarded(session.let_go)
             if _ROOM_TO_HOARD * expected < self._room:
