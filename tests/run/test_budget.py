@@ -150,3 +150,21 @@ def test_a_job_that_ends_on_a_backward_pass_ends_quietly():
 
 def test_a_budget_that_had_no_effect_is_said_to_have_had_none():
     assert "--memory had no effect" in run("--memory", "1GB", "-c", "pass").stderr
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="its sizes are for the CPU")
+def test_the_first_transposed_convolution_of_a_shape_keeps_to_the_budget(tmp_path):
+    job = script(
+        tmp_path,
+        """
+        import torch
+        hidden = torch.nn.ConvTranspose2d(4, 4, 2, 2)(torch.ones(2, 4, 128, 128)).sum() * torch.ones(1 << 21)
+        for _ in range(50):
+            hidden = hidden.sin()
+        with torch.no_grad():
+            torch.nn.ConvTranspose2d(64, 32, 2, 2)(torch.ones(2, 64, 256, 256))
+        hidden.sum().backward()
+        """,
+    )
+    done, report = reported(tmp_path, "--memory", "400MB", job)
+    assert (done.returncode, report["peak_memory"] <= 400 << 20) == (0, True)

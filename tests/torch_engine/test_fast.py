@@ -23,6 +23,8 @@ STEPS_TO_SETTLE = 11  # four for the layout, one to look, one to compile and fiv
 @contextlib.contextmanager
 def fast(ratio=0.5, pays=True, compiles=True):
     """Wires `Fast` in, and decides in place of the clock. Yields it with its `events`."""
+    if compiles and not trials.COMPILES:
+        pytest.skip("this PyTorch is too old to compile under a dispatch mode")
     events, depth, real = [], [], nn.Module._call_impl
     with (
         mock.patch.object(layout._Choice, "ratio", return_value=ratio),

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from trainmend.frameworks.torch.engine import Engine
-from trainmend.frameworks.torch.hooks import installed
+from trainmend.frameworks.torch.hooks import COMPILES_UNDER_A_MODE, installed
 from trainmend.frameworks.torch.terms import Terms
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
@@ -117,3 +117,28 @@ def test_sleeping_and_waking_change_no_result(device):
     expected = outcome(train)
     with installed(Engine(Terms(None, SystemExit), meter_for, Heard())):
         assert outcome(train) == expected
+
+
+def test_data_transforms_and_losses_made_on_the_spot_do_not_keep_it_awake(job):
+    sizes = iter([10, 10, 1000, 100_000])
+
+    def call(model, x):
+        nn.Flatten()(torch.ones(1, next(sizes)))
+        output = nn.Softmax(1)(model(x))
+        WATCHED.append(bool(torch._C._len_torch_dispatch_stack()))
+        return output
+
+    assert job.steps(4, call=call) == [True, False, False, False]
+
+
+@pytest.mark.skipif(not COMPILES_UNDER_A_MODE, reason="compiling ends the budget")
+def test_nothing_of_ours_breaks_a_compiled_graph(job):
+    def breaks():
+        torch._dynamo.reset()
+        torch._dynamo.utils.counters.clear()
+        job.model.layers.register_forward_hook(lambda *_: None)
+        torch.compile(job.model.layers, backend="eager", fullgraph=True)(torch.ones(4, 64, device=job.device))
+        torch.compile(job.optimizer.step, backend="eager")()
+        return " ".join(torch._dynamo.utils.counters["graph_break"])
+
+    assert "get_ident" not in breaks()

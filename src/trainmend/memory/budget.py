@@ -11,7 +11,6 @@ from trainmend.memory.verdict import PATIENCE, Refusal, Relief, Update, judge
 from trainmend.sizes import MIB
 
 _BLIND_OPERATORS = 16  # the most that run between two readings of the meter
-_WORTH_A_READING = 4 * MIB
 _NOISE = 2 * MIB
 
 
@@ -49,6 +48,7 @@ class Budget:
     _limit: int  # what this pass fills; it rises if the budget proves too small
     _patience: float  # the replay, in forward passes, at which the limit rises again
     _at_most: int  # an upper bound on the memory in use
+    _trusted: int  # how far that may rise before the meter is read again
     _blind: int  # operators since the meter was read
 
     def __init__(self, size: int | None, meter: Meter, listener: Listener) -> None:
@@ -80,13 +80,14 @@ class Budget:
         # Reading a meter costs more than a small operator, so count upwards while that is safe.
         self._blind += 1
         self._at_most += need
-        if self._at_most > self._limit or self._blind >= _BLIND_OPERATORS or need >= _WORTH_A_READING:
+        if self._at_most > self._trusted or self._blind >= _BLIND_OPERATORS:
             self._blind = 0
             self._at_most = self.meter.used() + need
             if self._at_most > self._limit:
                 self.meter.economise(True)
                 if self.meter.reclaim():
                     self._at_most = self.meter.used() + need
+            self._trusted = min(self._limit, self._at_most + self.size // 32)  # or `high` would be far off
         if self._at_most > self.high:
             self.high = self._at_most
         excess = self._at_most - self._limit
@@ -145,6 +146,6 @@ class Budget:
             self.size = self.meter.capacity()
         self._limit = self.usable
         self._patience = 3 * PATIENCE
-        self._at_most = self.high = 0
+        self._at_most = self._trusted = self.high = 0
         self._blind = _BLIND_OPERATORS
         self.forward_work = 0.0

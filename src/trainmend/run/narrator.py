@@ -27,12 +27,8 @@ class Narrator:
 
     def passed(self, tally: "Tally", budget: int) -> None:
         self.passes += 1
-        if (
-            self.passes < _STEADY_PASS
-            or not tally.dropped
-            or notices.COST in self._said
-            or not _is_first_rank()
-        ):
+        acted = tally.dropped and (tally.replays or tally.offloaded)
+        if self.passes < _STEADY_PASS or not acted or notices.COST in self._said or not _is_first_rank():
             return
         sizes = {
             "budget": budget,

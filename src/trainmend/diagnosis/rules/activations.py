@@ -7,7 +7,7 @@ from trainmend.facts import Phase
 from trainmend.language import Text
 from trainmend.sizes import size_argument
 
-_OLDEST_PYTORCH = (2, 9)
+_OLDEST_PYTORCH = (2, 5)
 _OLDEST_PYTHON = (3, 10)
 _NOT_FOR_RUN = ("ascend", "mps", "deepspeed", "windows", "notebook")
 

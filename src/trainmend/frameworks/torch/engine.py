@@ -124,7 +124,7 @@ class Engine:
         self._stop_if_refused()
 
     def amend(self, terms: Terms) -> bool:
-        """Take on a new budget if a live graph has dropped tensors, which a new engine would need restored."""
+        """Take on a new budget if tensors are dropped, which a new engine would need restored."""
         session = self.session
         alike = (terms.offload, terms.fast) == (self.terms.offload, self.terms.fast)
         if not (self.active and alike and session and session.keeper.scheduler.has_dropped()):

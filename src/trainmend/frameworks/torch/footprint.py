@@ -143,13 +143,15 @@ def _guess_scratch(traits: Traits, args: Sequence[Any], inputs: list[Tensor], re
         return 0
     # A kernel may copy every operand, into another layout or into float32.
     widening = 2 if inputs[0].is_cpu and inputs[0].element_size() == 2 else 1
-    return (read + made) * widening + _unfolded(traits, args)
+    scratch = (read + made) * widening
+    if traits.name == "convolution":  # a transposed one goes through one more copy of its output
+        return scratch + (made if args[6] else 0) + _unfolded(*args)
+    if traits.name == "convolution_backward":  # few channels are padded, and threads sum weights apart
+        return scratch + read // 3 + 2 * int(args[2].nbytes) + _unfolded(*args[1:10])
+    return scratch
 
 
-def _unfolded(traits: Traits, args: Sequence[Any]) -> int:
-    if traits.name not in ("convolution", "convolution_backward"):
-        return 0
-    image, weight, _, *options = args[1:10] if traits.name == "convolution_backward" else args
+def _unfolded(image: Tensor, weight: Tensor, _: Any, *options: Any) -> int:
     try:
         backend = torch._C._select_conv_backend(image, weight, None, *options)
     except RuntimeError:  # the real call will say what is wrong with its arguments

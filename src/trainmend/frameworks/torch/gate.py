@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections.abc import Callable
 from threading import get_ident
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
@@ -12,18 +12,20 @@ from torch.nn import Module
 from torch.optim.optimizer import Optimizer
 
 from trainmend.frameworks.torch.engine import Engine
-from trainmend.frameworks.torch.fast import Fast
 from trainmend.frameworks.torch.faults import without_our_frames
 from trainmend.frameworks.torch.modes import Switch
 from trainmend.frameworks.torch.patching import compiler_is_watching, hide_from_compiler
 from trainmend.frameworks.torch.session import in_backward
 from trainmend.frameworks.torch.watch import Watch
 
+if TYPE_CHECKING:
+    from trainmend.frameworks.torch.fast import Fast
+
 _Function = Callable[..., Any]
 
 
 class Gate:
-    def __init__(self, engine: Engine, switch: Switch, fast: Fast | None) -> None:
+    def __init__(self, engine: Engine, switch: Switch, fast: "Fast | None") -> None:
         self._engine = engine
         self._switch = switch
         self._fast = fast
@@ -89,7 +91,7 @@ class Gate:
         return run_backward
 
     def before_update(self, optimizer: Optimizer, *_: object) -> None:
-        if get_ident() == self._thread and not in_backward():
+        if not is_dynamo_compiling() and get_ident() == self._thread and not in_backward():
             self._updating = True
             if optimizer not in self._optimizers:
                 self._optimizers.add(optimizer)
@@ -98,7 +100,7 @@ class Gate:
             self._engine.catch_up(updating=True)
 
     def after_update(self, *_: object) -> None:
-        if get_ident() == self._thread and not in_backward():
+        if not is_dynamo_compiling() and get_ident() == self._thread and not in_backward():
             self._updating = False
             self._watch.pass_ended()
 
@@ -129,7 +131,7 @@ class Gate:
         if self._fast:
             self._tune(self._fast)
 
-    def _tune(self, fast: Fast) -> None:
+    def _tune(self, fast: "Fast") -> None:
         if not fast.settled and self._engine.session:
             self._engine.session.keeper.advisor.expect_change()
         fast.pass_ended()

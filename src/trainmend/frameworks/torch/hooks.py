@@ -10,7 +10,6 @@ from torch import Tensor, UntypedStorage
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from trainmend.frameworks.torch.engine import Engine
-from trainmend.frameworks.torch.fast import Fast
 from trainmend.frameworks.torch.faults import without_our_frames
 from trainmend.frameworks.torch.gate import Gate
 from trainmend.frameworks.torch.modes import Switch
@@ -68,7 +67,11 @@ def _leaving_first(
 def installed(engine: Engine) -> Iterator[None]:
     """Put `engine` in charge of this thread's training, and of the backward passes that it starts."""
     switch = Switch(engine)
-    fast = Fast(engine.listener.tuned) if engine.terms.fast else None
+    fast = None
+    if engine.terms.fast:
+        from trainmend.frameworks.torch.fast import Fast
+
+        fast = Fast(engine.listener.tuned)
     gate = Gate(engine, switch, fast)
     with contextlib.ExitStack() as stack:
         for owner, name in (*((Tensor, name) for name in _EXPOSING), (UntypedStorage, "resize_")):

@@ -1,6 +1,5 @@
 """What can be told cheaply, as a model is called, about how much memory the call will take."""
 
-import operator
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -8,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from trainmend.frameworks.torch.operators import requires_grad
 from trainmend.memory.envelope import Shapes
 
 _DEPTH = 4
 _WIDTH = 256  # a longer list is taken to hold like items, and its length is counted as a size
-_requires_grad = operator.attrgetter("requires_grad")
 _SHARDERS = {"FullyShardedDataParallel": "FSDP", "FSDPModule": "FSDP", "DeepSpeedEngine": "DeepSpeed"}
 
 
@@ -51,7 +50,7 @@ class Model:
 
     def condition(self, module: Module) -> Hashable:
         """All else that its memory depends on. Unfreezing layers, for one, makes them save their inputs."""
-        trained = sum(map(_requires_grad, self._weights))
+        trained = sum(map(requires_grad, self._weights))
         return self, module.training, trained, torch._C._is_any_autocast_enabled()
 
 

@@ -1,6 +1,7 @@
 """What we know about each operator: what it writes, whether it can be replayed, and what that costs."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,7 @@ _PASSIVE = {"_local_scalar_dense", "_unsafe_view", "is_same_size", "record_strea
 # `isinstance` is slow for tensors, so the usual types are looked up first.
 PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 SCALARS = frozenset({int, bool, float, str, type(None), torch.dtype, torch.memory_format, torch.device})
+requires_grad = operator.attrgetter("requires_grad")
 _SEQUENCES = (list, tuple)
 # Compiled blocks, which `fast` wraps so that they are functions of their arguments.
 _REGIONS = {"trainmend::region", "trainmend::random_region"}
@@ -95,6 +97,8 @@ def _read_traits(func: OpOverload) -> Traits:
     statistics: tuple[int, ...] = ()
     if aten and name in _RUNNING_STATISTICS:
         statistics = names.index("running_mean"), names.index("running_var")
+    elif aten and name in ("rrelu_with_noise", "rrelu_with_noise_"):  # undeclared before PyTorch 2.6
+        writes = tuple(sorted({*writes, names.index("noise")}))
     elif func.namespace == "c10d":  # collectives fill their arguments and declare nothing
         writes = tuple(range(len(arguments)))
     reshapes = torch.Tag.inplace_view in func.tags and name not in _UNINITIALISED
@@ -132,6 +136,10 @@ def tensors_in(values: Any) -> list[Tensor]:
             elif kind not in SCALARS and not (kind is list and value and type(value[0]) is int):
                 found += tensors_in(value)
     return found
+
+
+def any_requires_grad(tensors: list[Tensor]) -> bool:
+    return any(map(requires_grad, tensors))
 
 
 def work(traits: Traits, args: Sequence[Any], inputs: list[Tensor], outputs: list[Tensor]) -> float:

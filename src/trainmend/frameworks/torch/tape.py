@@ -9,7 +9,7 @@ from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
 
 from trainmend.frameworks.torch.calls import Argument, Block, Call
-from trainmend.frameworks.torch.operators import Traits, tensors_in
+from trainmend.frameworks.torch.operators import Traits, any_requires_grad, tensors_in
 from trainmend.frameworks.torch.settings import Draw
 from trainmend.frameworks.torch.storages import (
     Geometry,
@@ -81,7 +81,7 @@ class Tape:
             if tensor.device != self.device and (tensor.dim() or not tensor.is_cpu):
                 return None
         read = inputs[1:] if traits.fills else inputs
-        if not torch._C._any_requires_grad(inputs) and not all(map(self._free_to_hold, read)):
+        if not any_requires_grad(inputs) and not all(map(self._free_to_hold, read)):
             return None  # it is preparing data, and a replay would keep the raw data alive
         if traits.statistics and traits.argument("training", args, kwargs):
             # A replay updates blank statistics. With none at all, kernels choose other dtypes and paths.

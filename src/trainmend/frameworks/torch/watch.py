@@ -11,6 +11,7 @@ from torch.nn import Module
 from trainmend.frameworks.torch.engine import Engine, Unsupported
 from trainmend.frameworks.torch.inputs import Model, shapes_in, sharder_of
 from trainmend.frameworks.torch.modes import Switch
+from trainmend.frameworks.torch.operators import any_requires_grad, tensors_in
 from trainmend.frameworks.torch.session import Session
 from trainmend.memory.envelope import Envelope
 
@@ -43,9 +44,13 @@ class Watch:
         """The job is calling one of its outermost modules, with gradients on."""
         if torch._C._len_torch_dispatch_stack() > self._switch.on and _is_traced():
             return
+        weightless = id(module) not in self._models and next(module.parameters(), None) is None
+        if weightless and not any_requires_grad(tensors_in((args, list(kwargs.values())))):
+            return  # a data transform or a metric
         if self._ended:
             self._start_pass(module)
-        caller = self._callers.get(id(module)) or self._meet(module)
+        # A loss is often built anew at each step, so it is known by its class.
+        caller = type(module).__name__ if weightless else self._callers.get(id(module)) or self._meet(module)
         shapes = shapes_in(args) + shapes_in(kwargs.values()) if kwargs else shapes_in(args)
         expected = self._envelope.expect(caller, shapes) * self._caution
         if expected > self._room:
@@ -117,9 +122,13 @@ class Watch:
 
     def _sleep(self, expected: float) -> None:
         session = self._engine.session
-        if session and session.keeper.scheduler.has_dropped():
-            return  # an earlier graph is waiting, and there is no room to restore it
-        if session and self._switch.on and self._switch.is_free():
+        # If an earlier graph is waiting with tensors dropped, there is no room to restore them.
+        if (
+            session
+            and self._switch.on
+            and self._switch.is_free()
+            and not session.keeper.scheduler.has_dropped()
+        ):
             self._engine.guarded(session.let_go)
             if _ROOM_TO_HOARD * expected < self._room:
                 session.budget.meter.economise(False)

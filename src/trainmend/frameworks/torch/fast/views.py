@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trainmend.frameworks.torch.storages import tensors_on
+
 _C: Any = torch._C
 
 
@@ -75,7 +77,7 @@ class Views:
 
 
 def _holders(tensor: Tensor) -> int:
-    return int(_C._storage_Use_Count(tensor.untyped_storage()._cdata))
+    return tensors_on(tensor.untyped_storage()) + 1  # and the storage's own Python object
 
 
 def _counter(tensor: Tensor) -> Tensor:
