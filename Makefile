@@ -18,6 +18,7 @@ demo: .venv/demo.installed
 # The benchmarks need timm, torchvision and transformers, so they have an environment of their own.
 bench: .venv-bench/bench.installed
 	.venv-bench/bin/python benchmarks/memory.py
+	.venv-bench/bin/python benchmarks/planning.py
 	.venv-bench/bin/python benchmarks/operator_sweep.py
 	.venv-bench/bin/python benchmarks/explain_accuracy.py tests/explain/batches/newest.jsonl --mangled
 	.venv-bench/bin/python benchmarks/explain_speed.py

@@ -168,3 +168,22 @@ def test_the_first_transposed_convolution_of_a_shape_keeps_to_the_budget(tmp_pat
     )
     done, report = reported(tmp_path, "--memory", "400MB", job)
     assert (done.returncode, report["peak_memory"] <= 400 << 20) == (0, True)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="its sizes are for the CPU")
+def test_optimizer_state_that_does_not_fit_leaves_memory():
+    options = [JOB, "--head", "16384"]  # 128 MiB of weights, and twice that of state
+    done = run("--memory", "380MB", *options)
+    learnt, peak = results(done.stdout)
+    assert learnt == run_plainly(*options)[0]
+    assert peak <= 380 << 20
+    assert "the optimizer's state does not fit" in done.stderr
+
+
+def test_offload_and_fast_keep_to_the_budget_and_to_the_advice(plain):
+    budget = plain[1] * 60 // 100
+    learnt, peak = results(run("--memory", budget, "--offload", JOB).stdout)
+    assert learnt == plain[0]
+    assert peak <= budget
+    assert results(run("--memory", budget, "--fast", JOB).stdout)[1] <= budget
+    assert f"MB --offload {JOB}" in run("--memory", "2MB", "--offload", JOB).stderr

@@ -17,6 +17,7 @@ from trainmend.frameworks.torch.fast import Fast, backend, blocks, layout, trial
 
 pytestmark = pytest.mark.usefixtures("deterministic")
 on_each_device = pytest.mark.parametrize("device", DEVICES)
+compiling = pytest.mark.skipif(not trials.COMPILES, reason="too old to compile under a dispatch mode")
 STEPS_TO_SETTLE = 11  # four for the layout, one to look, one to compile and five to race
 
 
@@ -290,6 +291,7 @@ def test_blocks_are_the_repeated_parts_and_not_their_stacks():
 
 
 @on_each_device
+@compiling
 def test_like_blocks_share_a_compilation_and_few_compile_in_a_step(device, no_kernels):
     model, compiled = stack(device, [1, 2, 3, 4] * 3), []
     with torch._dynamo.config.patch(recompile_limit=1), fast() as tuner:
@@ -324,6 +326,7 @@ class Cached(nn.Module):
 
 
 @on_each_device
+@compiling
 def test_blocks_that_differ_only_in_an_index_share_their_kernels(device, no_kernels):
     with torch._dynamo.config.patch(recompile_limit=1):
         tuner = assert_trains_alike(Cached().to(device))

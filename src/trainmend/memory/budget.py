@@ -60,14 +60,18 @@ class Budget:
         self._listener = listener
         self._peak = meter.peak()
         self._fixed = 0
-        if self.given:
-            meter.economise(True)
-        self.start_pass()
+        self.brace()
         self.base = meter.used()  # what was in use as the latest forward pass began
 
     @property
     def usable(self) -> int:
         return self.meter.usable(self.size)
+
+    def brace(self) -> None:
+        """A pass that may not fit is starting. Malloc's holes never close, so it cannot wait to be told."""
+        if self.given or self.meter.name == "cpu":
+            self.meter.economise(True)
+        self.start_pass()
 
     def resize(self, size: int | None) -> None:
         self.given, self.size = size is not None, size or 0

@@ -23,7 +23,10 @@ _RACY = {
     "_unsafe_index_put", "max_unpool2d", "max_unpool3d", "put", "scatter", "scatter_add", "scatter_reduce",
 }  # fmt: skip
 # They carry state that their schema does not show.
-_STATEFUL = {"_cudnn_rnn", "miopen_rnn", "_cudnn_init_dropout_state", "_pin_memory", "_fused_dropout"}
+_STATEFUL = {
+    "_cudnn_rnn", "miopen_rnn", "_cudnn_init_dropout_state", "_pin_memory", "_fused_dropout",
+    "linalg_lstsq",  # in older releases, uninitialised pivots
+}  # fmt: skip
 # They set every element of their first argument without reading it.
 _FILLS = {
     "bernoulli_", "cauchy_", "copy_", "exponential_", "fill_", "geometric_", "log_normal_", "normal_",

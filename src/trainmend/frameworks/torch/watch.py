@@ -15,14 +15,15 @@ from trainmend.frameworks.torch.operators import any_requires_grad, tensors_in
 from trainmend.frameworks.torch.session import Session
 from trainmend.memory.envelope import Envelope
 
+_C: Any = torch._C
 _CHECKS_SHARE = 0.002  # of the job's time, for reading the meter and the models while asleep
 # How many times over a pass must fit, to let malloc hoard, and to let its graph change unwatched.
 _ROOM_TO_HOARD, _ROOM_TO_CHANGE = 4, 2
 
 
-def _is_traced() -> bool:
-    """As by torch.export: the tensors are fake, and their shapes may be symbols."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+def _is_fake() -> bool:
+    """As under torch.export, where shapes may be symbols."""
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
 
 
 class Watch:
@@ -42,7 +43,7 @@ class Watch:
 
     def calling(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """The job is calling one of its outermost modules, with gradients on."""
-        if torch._C._len_torch_dispatch_stack() > self._switch.on and _is_traced():
+        if _C._get_tracing_state() or (_C._len_torch_dispatch_stack() > self._switch.on and _is_fake()):
             return
         weightless = id(module) not in self._models and next(module.parameters(), None) is None
         if weightless and not any_requires_grad(tensors_in((args, list(kwargs.values())))):
@@ -115,8 +116,7 @@ class Watch:
     def _wake(self) -> None:
         if not self._switch.on and self._switch.is_free():
             if session := self._engine.session:
-                session.budget.meter.economise(session.budget.given)
-                session.budget.start_pass()
+                session.budget.brace()
             self._switch.turn(True)
         self._watched = self._switch.on
 
