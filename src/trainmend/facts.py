@@ -242,6 +242,7 @@ class Job(NamedTuple):
     command: tuple[str, ...] = ()  # all that follows our options: ("train.py", ...), ("--", "torchrun", ...)
     budget: int | None = None
     refusal: Refusal | None = None
+    squeezed: bool = False  # on its GPU, `run` was already recomputing what did not fit
 
 
 class Facts:

@@ -84,3 +84,8 @@ def test_evaluation_needs_no_recomputation():
     answer = explain(out_of_memory(VALIDATE, FORWARD))
     assert "no_grad" in answer.fixes[0].code
     assert "trainmend run" not in advice(answer)
+
+
+def test_a_notebook_is_offered_fit():
+    cell = ("/tmp/ipykernel_7/1.py", "<module>", "model(x)")
+    assert explain(out_of_memory(cell, FORWARD)).fixes[0].code.endswith("model = trainmend.fit(model)")

@@ -110,3 +110,13 @@ def test_a_refused_budget_names_the_smallest(device, state, cause):
 def test_a_lower_bound_is_not_promised_to_work():
     answer = explain_job("", Job(status=2, refusal=Refusal("cpu", MIB, GIB, GIB, at_least=True)))
     assert "at least 1024MB" in answer.notes[0]
+
+
+@pytest.mark.parametrize("flags", [(), ("--offload",)])
+def test_a_job_that_was_already_recomputing_is_offered_offload_once(flags):
+    log = traceback(
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.00 GiB.", ("a.py", "forward", "f(x)")
+    )
+    answer = explain_job(log, Job(status=1, framework="pytorch", command=(*flags, "a.py"), squeezed=True))
+    commands = [fix.code for fix in answer.fixes if fix.code and "trainmend" in fix.code]
+    assert commands == ([] if flags else ["trainmend run --offload a.py"])

@@ -10,6 +10,7 @@ from trainmend.memory.scheduler import Tally
 from trainmend.memory.trace import Event, Recorder
 
 _SAME_SIZE = 0.15  # a plan is an order of dropping, so it serves inputs somewhat larger or smaller
+_MOST_NAMES = 200_000
 _FIRST_TRACES = 3  # and one more each time that the job's age doubles
 
 
@@ -27,6 +28,8 @@ class Advisor:
     def name(self, op: Op, kind: int, outputs: list[Value]) -> None:
         """Name each value for how it was made, which finds it again in a later step at any size."""
         lineage = hash((kind, *[value.name for value in op.inputs]))
+        if len(self._seen) > _MOST_NAMES:  # forward passes with no backward, beside a graph that lives on
+            self._seen.clear()
         self._seen[lineage] += 1
         self._graph = name = hash((lineage, self._seen[lineage]))
         for value in outputs:

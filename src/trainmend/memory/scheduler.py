@@ -48,7 +48,9 @@ class Tally:
     saved: int = 0  # the most bytes saved at once
     dropped: int = 0  # the most of them that were not kept
     offloaded: int = 0  # the most that were on the host
-    work: float = 0.0  # the job's own operators
+    operators: int = 0  # the job's own,
+    work: float = 0.0  # and their time
+    watching: float = 0.0  # what it cost the job to have them watched
     replays: int = 0
     replay_work: float = 0.0
     stalled: float = 0.0  # waiting for copies
@@ -70,6 +72,7 @@ class Scheduler:
 
     def ran(self, cost: float) -> None:
         """The job has run an operator."""
+        self.tally.operators += 1
         self.tally.work += cost
         if self.offloader:
             self.offloader.clock += cost

@@ -26,6 +26,7 @@ def conclude(
         framework=record.framework,
         command=tuple(words),
         budget=budget,
+        squeezed=record.device == "cuda" and not record.declined,
     )
     diagnosis = diagnose(facts, language)
     refusal = _refusal(ending.records, budget, diagnosis.cause in _MEMORY_CAUSES) if budget else None

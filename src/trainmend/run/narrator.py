@@ -38,7 +38,7 @@ class Narrator:
         }
         done = notices.OFFLOADING if tally.offloaded else notices.RECOMPUTING
         self._say_once(done, **{name: format_size(size) for name, size in sizes.items()})
-        share = (tally.replay_work + tally.stalled) / tally.work if tally.work else 0.0
+        share = (tally.replay_work + tally.stalled + tally.watching) / tally.work if tally.work else 0.0
         self._say_once(notices.COST, share=f"{max(share, 0.01):.0%}")
 
     def exceeded(self, level: int, budget: int, judged: bool) -> None:

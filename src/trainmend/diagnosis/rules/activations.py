@@ -9,7 +9,7 @@ from trainmend.sizes import size_argument
 
 _OLDEST_PYTORCH = (2, 5)
 _OLDEST_PYTHON = (3, 10)
-_NOT_FOR_RUN = ("ascend", "mps", "deepspeed", "windows", "notebook")
+_NOT_FOR_RUN = ("ascend", "mps", "deepspeed", "windows")
 
 _RUN = Text(
     "Train inside a memory budget (PyTorch 2.5 or later). Activations are recomputed as needed: the script, "
@@ -23,6 +23,15 @@ _RUN_WITH_SIZE = Text(
 _LOWER_THE_BUDGET = Text(
     "The budget was more than the job could really get. Give --memory a lower value.",
     "设定的预算超过了任务实际能拿到的内存，请调低 --memory。",
+)
+_OFFLOAD = Text(
+    "Let optimizer state, and activations that cannot be recomputed, move to host memory.",
+    "允许把优化器状态和无法重算的激活值移到主机内存。",
+)
+_FIT = Text(
+    "Before the training loop, put trainmend in charge (PyTorch 2.5 or later). Activations are recomputed as "
+    "needed: the batch and the results stay the same.",
+    "在训练循环之前调用 trainmend（需要 PyTorch 2.5 及以上）。激活值会按需重算，batch 和结果都不变。",
 )
 PHASES = {
     Phase.PARAMETERS: Text("while creating or loading the model's parameters", "创建或加载模型参数时"),
@@ -42,13 +51,25 @@ def keep_fewer_activations(case: Case, available: int | None) -> list[Advice]:
         return list(IN_EVALUATION)
     if case.is_on("budget"):
         return [Advice(_LOWER_THE_BUDGET)]
+    if case.job.squeezed:
+        return offloading(case)
     if not _can_run(case):
         return list(STOCK_RECOMPUTATION)
+    if "notebook" in case.dialects:
+        return [Advice(_FIT, "import trainmend\nmodel = trainmend.fit(model)"), *STOCK_RECOMPUTATION]
     size = size_argument(available) if available else "SIZE"
     command = f"trainmend run --memory {size} {case.command}"
     run = Advice(_RUN if available else _RUN_WITH_SIZE, command, unless=("recompute",), is_literal=True)
     # The log may not show which version this is.
     return [run] if case.facts.job or case.version("pytorch") else [run, *STOCK_RECOMPUTATION]
+
+
+def offloading(case: Case) -> list[Advice]:
+    """For a job that `run` could not fit on its GPU."""
+    if "--offload" in case.job.command[:1]:
+        return []
+    memory = f"--memory {size_argument(case.job.budget)} " if case.job.budget else ""
+    return [Advice(_OFFLOAD, f"trainmend run {memory}--offload {case.command}", is_literal=True)]
 
 
 def _can_run(case: Case) -> bool:

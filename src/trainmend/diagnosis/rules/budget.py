@@ -5,6 +5,7 @@ from trainmend.diagnosis.catalogue import CAUSES
 from trainmend.diagnosis.catalogue.cause import Advice
 from trainmend.diagnosis.catalogue.recomputation import SMALLER_BATCH
 from trainmend.diagnosis.finding import Finding
+from trainmend.diagnosis.rules.activations import offloading
 from trainmend.facts import Refusal
 from trainmend.language import Text
 from trainmend.sizes import format_size, size_argument
@@ -21,10 +22,6 @@ _UNTOUCHED = Text(
     "The job was stopped before its first update: no weight was updated.",
     "任务在第一次参数更新之前就已停止，没有任何权重被更新。",
 )
-_OFFLOAD = Text(
-    "Let optimizer state, and activations that cannot be recomputed, move to host memory.",
-    "允许把优化器状态和无法重算的激活值移到主机内存。",
-)
 _RAISE = Text("Raise the budget.", "调高预算。")
 
 
@@ -33,10 +30,6 @@ def refused(case: Case, refusal: Refusal) -> Finding:
     on_gpu = "gpu-memory.model-state" if state_is_too_large else "gpu-memory.activations"
     smallest = size_argument(refusal.smallest)
     state = CAUSES["gpu-memory.model-state"]
-    budget = size_argument(refusal.budget)
-    offloading = Advice(
-        _OFFLOAD, f"trainmend run --memory {budget} --offload {case.command}", is_literal=True
-    )
     return Finding(
         "host-memory.exhausted" if refusal.device == "cpu" else on_gpu,
         "certain",
@@ -48,7 +41,7 @@ def refused(case: Case, refusal: Refusal) -> Finding:
         ],
         fixes=[
             Advice(_RAISE, f"trainmend run --memory {smallest} {case.command}", is_literal=True),
-            *([offloading] if refusal.device == "cuda" and "--offload" not in case.job.command else []),
+            *(offloading(case) if refusal.device == "cuda" else []),
             state.fixes[-1] if state_is_too_large else SMALLER_BATCH,
         ],
         will_not_help=list(state.will_not_help) if state_is_too_large else [],

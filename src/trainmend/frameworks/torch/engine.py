@@ -223,9 +223,8 @@ class Engine:
             self.session.budget.meter.relent()
             self.session.keeper.give_all_back()
         budget = Budget(self.terms.budget, self._meter_for(device), self.listener)
-        self.session = Session(
-            device, budget, link_for(device) if self.terms.offload else None, self._reliever
-        )
+        link = link_for(device) if self.terms.offload else None
+        self.session = Session(device, budget, link, self._reliever)
         return self.session
 
     def _save(self, handle: Saved, tensor: Tensor) -> None:

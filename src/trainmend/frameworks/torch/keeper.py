@@ -234,10 +234,8 @@ class Keeper:
                 handle.take_back(storage)
         self.scheduler.drop(block)
         if not isinstance(block.op, Call) and block.copy is None:
-            block.op, block.data = (
-                None,
-                copy_of(storage),
-            )  # a source from now on, for the replays that read it
+            # A source from now on, for the replays that read it.
+            block.op, block.data = None, copy_of(storage)
 
     def _cost_of_outliving(self) -> tuple[int, int]:
         """Bytes to keep a leftover graph's saved tensors as they are, and to copy their sources."""

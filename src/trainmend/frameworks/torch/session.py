@@ -27,6 +27,7 @@ from trainmend.memory.verdict import later_step
 _AUDITED_PASSES = 2
 _TRACED_PASSES = 3  # with gradient accumulation the first update may be far off, and later passes repeat
 _LONGEST_TRACE = 500_000  # events; more would themselves weigh on the budget
+_WATCHING = 200e-6  # seconds of Python for an operator, and for the tensors that it saves
 _REPLAY_OVERHEAD = {"cpu": 50e-6, "cuda": 10e-6}  # seconds; a GPU works on through most of our Python
 
 
@@ -115,9 +116,9 @@ class Session:
         if step.timed:
             footprint.timed(step.seconds)
         cost = footprint.cost + self._overhead
-        keeper.scheduler.ran(cost)
+        keeper.scheduler.ran(footprint.cost)
         if (recorder := keeper.advisor.recorder) and (footprint.large or step.call):
-            recorder.events.append(Ran(footprint.need, step.fixed, cost))
+            recorder.events.append(Ran(footprint.need, step.fixed, footprint.cost))
         if step.cornered:
             self.budget.reached(self.budget.meter.used() + step.scratch)
         if call := step.call:
@@ -134,6 +135,8 @@ class Session:
             self._passes += 1
             keeper.tape.auditing = self._passes < _AUDITED_PASSES
             tally = keeper.finish_pass()
+            hidden = tally.work if self.device.type == "cuda" else 0.0  # a GPU works while Python does
+            tally.watching = max(0.0, tally.operators * _WATCHING - hidden)
             self.unaided = max(self.unaided, budget.high + tally.dropped + self._spared)
             self._spared, self._pressed = 0, bool(tally.dropped) or self._passes == 1
             keeper.advisor.passed()

@@ -24,14 +24,12 @@ def cuts_for(step: Step, sketch: Sketch, limit: int, caution: float) -> set[Node
                 kept += node.size if node.saved or node in sketch.anchors else 0
             elif node.loaded < len(step.levels):
                 room = limit - kept - (step.levels[node.loaded] - step.saved_levels[node.loaded])
-                behind = (
-                    [at for at in range(start, index) if dropped[at + 1] > dropped[start]]
-                    if ((dropped[index + 1] - dropped[start]) * caution > room)
-                    else []
-                )
-                if behind:
-                    at = min(reversed(behind), key=lambda at: widths[at] / (dropped[at + 1] - dropped[start]))
-                    crossing = {each for each, last in reach.items() if each.maker <= at < last} - cuts
+                before = dropped[start]
+                if dropped[index] > before and (dropped[index + 1] - before) * caution > room:
+                    places = (at for at in range(index - 1, start - 1, -1) if dropped[at + 1] > before)
+                    at = min(places, key=lambda at: widths[at] / (dropped[at + 1] - dropped[start]))
+                    made = (each for maker in makers[start : at + 1] for each in maker.outputs)
+                    crossing = {each for each in made if reach.get(each, 0) > at}
                     cuts |= crossing
                     kept += sum(each.size for each in crossing)
                     start = at + 1

@@ -40,7 +40,7 @@ class _Search:
                 self._improves(plan)
             if self._over():
                 return
-        while any([self._improves(plan) for plan in self._neighbours()]):  # noqa: C419 (a whole sweep)
+        while sum(map(self._improves, self._neighbours())):
             pass
 
     def _over(self) -> bool:
@@ -83,12 +83,8 @@ class _Search:
                 yield self._plan(sketch, away)
                 if not cuts:
                     return
-                sketch = Sketch(
-                    sketch.prices,
-                    sketch.dropped | (cuts & uncut.dropped),
-                    {},
-                    sketch.replayed | uncut.replayed,
-                )
+                dropped = sketch.dropped | (cuts & uncut.dropped)  # so that the cuts are chosen afresh
+                sketch = Sketch(sketch.prices, dropped, {}, sketch.replayed | uncut.replayed)
         yield self._plan(uncut, away)
 
     def _plan(self, sketch: Sketch, away: Set[Node]) -> Plan:
