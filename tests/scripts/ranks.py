@@ -1,6 +1,8 @@
 """One rank of a data-parallel job, whose BatchNorm shares its statistics with the other ranks."""
 
+import atexit
 import os
+import sys
 
 import torch
 from torch import distributed, nn
@@ -47,6 +49,12 @@ WRAPPERS = {
 }
 
 
+def _exit_at_once(_model):
+    """Tearing gloo down joins threads that may want the GIL, so neither it nor its model is ever freed."""
+    sys.stdout.flush()
+    os._exit(0)
+
+
 def train(store, wrapper, side):
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
@@ -64,5 +72,6 @@ def train(store, wrapper, side):
         optimizer.step()
         losses.append(loss.detach())
     weights = [each.to_local() if hasattr(each, "to_local") else each for each in model.parameters()]
-    distributed.destroy_process_group()
+    distributed.barrier()
+    atexit.register(_exit_at_once, model)
     return [*losses, *weights, *model.buffers()]
