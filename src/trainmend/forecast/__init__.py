@@ -1,0 +1,1 @@
+"""From the recording of a dry run to the answer."""

@@ -1,0 +1,101 @@
+"""The bench on which a CUDA kernel is rehearsed: meta tensors in, and its requests for memory out.
+
+A model of a kernel does what the real one does with memory, in the same order, and computes nothing:
+
+    @kernel(aten.example.default)
+    def _example(bench, x, dim):
+        with bench.contiguous(x) as x:  # a copy if need be, given back at the end
+            result = bench.empty(x.shape, x.dtype)
+            bench.scratch(4 * x.size(dim))
+        return result
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from trainmend.cards import Card
+
+Library = Literal["cublas", "cublaslt"]
+Model = TypeVar("Model", bound=Callable[..., Any])
+MODELS: dict[OpOverload, Callable[..., Any]] = {}
+
+
+class Request(NamedTuple):
+    size: int
+    tensor: Tensor | None = None  # the meta tensor that it is for; None for scratch
+    fallbacks: tuple[int, ...] = ()  # smaller sizes to try in turn, if this one is refused
+
+
+class Release(NamedTuple):
+    request: int  # an index into `Bench.steps`
+
+
+class Handle(NamedTuple):
+    """The kernel uses a library that takes a workspace for good, once for each thread and stream."""
+
+    library: Library
+    size: int
+
+
+def kernel(*operators: OpOverload) -> Callable[[Model], Model]:
+    """Register a model. It is called with a `Bench`, then all of the operator's arguments by position."""
+
+    def register(model: Model) -> Model:
+        MODELS.update(dict.fromkeys(operators, model))
+        return model
+
+    return register
+
+
+class Bench:
+    """What is still held when a model returns, and is not in its result, is given back then, last first."""
+
+    def __init__(self, operator: OpOverload, card: Card, stock: Callable[[], Any]) -> None:
+        self.operator = operator
+        self.card = card
+        self.stock = stock  # the result of PyTorch's own meta kernel for this call; it requests nothing
+        self.steps: list[Request | Release | Handle] = []
+
+    def take(self, tensor: Tensor) -> Tensor:
+        """Request the storage of a new meta tensor."""
+        self.steps.append(Request(tensor.untyped_storage().nbytes(), tensor))
+        return tensor
+
+    def empty(
+        self, shape: Sequence[int], dtype: torch.dtype, layout: torch.memory_format = torch.contiguous_format
+    ) -> Tensor:
+        return self.take(torch.empty(shape, dtype=dtype, device="meta", memory_format=layout))
+
+    def give(self, *tensors: Tensor) -> None:
+        for tensor in tensors:
+            self.steps.append(Release(self.request_of(tensor)))
+
+    def request_of(self, tensor: Tensor) -> int:
+        storage = tensor.untyped_storage()
+        for index, step in enumerate(self.steps):
+            if type(step) is Request and step.tensor is not None and step.tensor.untyped_storage() is storage:
+                return index
+        raise LookupError(f"{self.operator} never requested this tensor")
+
+    def scratch(self, size: int, fallbacks: tuple[int, ...] = ()) -> None:
+        """Request bytes, and give them straight back."""
+        self.steps += Request(size, None, fallbacks), Release(len(self.steps))
+
+    def handle(self, library: Library, size: int) -> None:
+        self.steps.append(Handle(library, size))
+
+    @contextlib.contextmanager
+    def contiguous(
+        self, tensor: Tensor, layout: torch.memory_format = torch.contiguous_format
+    ) -> Iterator[Tensor]:
+        if tensor.is_contiguous(memory_format=layout):
+            yield tensor
+        else:
+            copy = self.empty(tensor.shape, tensor.dtype, layout)
+            yield copy
+            self.give(copy)
