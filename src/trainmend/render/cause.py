@@ -2,7 +2,7 @@
 
 from trainmend.diagnosis.page import CausePage, Remedy
 from trainmend.language import Text
-from trainmend.render.outline import CHECK, FIXES, FUTILE, Item, Outline, with_effect
+from trainmend.render.outline import CHECK, FIXES, FUTILE, Item, Outline, Tone, with_effect
 
 _OTHERWISE = Text("otherwise", "其他情况")
 
@@ -25,4 +25,5 @@ def cause_outline(page: CausePage) -> Outline:
         CHECK: [Item("-", check.text, code(check)) for check in page.checks],
     }
     titled = {title.in_language(page.language): items for title, items in sections.items() if items}
-    return Outline(page.cause, "", page.summary, page.meaning, titled, page.language)
+    tone: Tone = "good" if page.cause == "none" else "bad"
+    return Outline(page.cause, "", page.summary, page.meaning, titled, page.language, tone)

@@ -7,12 +7,15 @@ from trainmend.diagnosis.result import Diagnosis
 
 if TYPE_CHECKING:
     from trainmend.diagnosis.page import CausePage
+    from trainmend.forecast.result import Plan
 
 VERSION = 1
 
 
-def as_json(answer: "Diagnosis | CausePage") -> dict[str, Any]:
+def as_json(answer: "Diagnosis | CausePage | Plan") -> dict[str, Any]:
     fields = {
-        name: list(value) if isinstance(value, tuple) else value for name, value in asdict(answer).items()
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in asdict(answer).items()
+        if not name.startswith("_")
     }
     return {"version": VERSION, **fields}

@@ -1,11 +1,13 @@
 """What a person is shown, and in what order. The terminal, Markdown and the page lay out the same outline."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from trainmend.diagnosis.dialects import DIALECTS
 from trainmend.diagnosis.result import Diagnosis
 from trainmend.language import Language, Text
+
+Tone = Literal["good", "doubtful", "bad"]
 
 _CONFIDENCE = {
     "certain": Text("certain", "确定"),
@@ -30,15 +32,17 @@ class Item(NamedTuple):
     text: str
     code: str | None = None
     verbatim: bool = False  # the text is the user's own, and is not to be reflowed
+    bar: float | None = None  # a share of a whole, drawn between the marker and the text
 
 
 class Outline(NamedTuple):
-    cause: str
+    cause: str  # empty if the summary stands alone
     qualifiers: str
     summary: str
     explanation: str
     sections: dict[str, list[Item]]
     language: Language
+    tone: Tone = "bad"
 
 
 def outline(diagnosis: Diagnosis) -> Outline:
@@ -75,6 +79,7 @@ def outline(diagnosis: Diagnosis) -> Outline:
         space.join(diagnosis.notes),
         {title.in_language(language): items for title, items in sections.items() if items},
         language,
+        "good" if diagnosis.cause == "none" else "bad",
     )
 
 

@@ -1,4 +1,4 @@
-"""A diagnosis as one HTML page that loads nothing and runs nothing."""
+"""An outline as one HTML page that loads nothing and runs nothing."""
 
 from html import escape
 
@@ -24,33 +24,36 @@ _PAGE = """<!DOCTYPE html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>trainmend: {cause}</title>
+<title>trainmend: {title}</title>
 <style>{style}</style>
 </head>
-<body class="{cause}">
+<body class="{name}">
 <header>
-<div><code>{cause}</code> {qualifiers}</div>
-<h1>{summary}</h1>
+{label}<h1>{summary}</h1>
 <p>{explanation}</p>
 </header>
 <main>
-{sections}
+{figure}{sections}
 </main>
 </body>
 </html>
 """
 
 
-def as_html(shown: Outline) -> str:
+def as_html(shown: Outline, *, figure: str = "", style: str = "") -> str:
+    """`figure` is HTML to put under the heading, and `style` is further CSS."""
+    qualifiers = escape(f"({shown.qualifiers})" if shown.qualifiers else "")
     sections = (
         f"<h2>{escape(title)}</h2>\n<ul>\n{''.join(map(_item, items))}</ul>"
         for title, items in shown.sections.items()
     )
     return _PAGE.format(
         language="zh-Hans" if shown.language == "zh" else "en",
-        style=_STYLE,
-        cause=escape(shown.cause),
-        qualifiers=escape(f"({shown.qualifiers})" if shown.qualifiers else ""),
+        style=_STYLE + style,
+        title=escape(shown.cause or shown.summary),
+        name=escape(shown.cause or shown.tone),
+        label=f"<div><code>{escape(shown.cause)}</code> {qualifiers}</div>\n" if shown.cause else "",
+        figure=figure,
         summary=escape(shown.summary),
         explanation=escape(shown.explanation),
         sections="\n".join(sections),
@@ -61,4 +64,5 @@ def _item(item: Item) -> str:
     marker = f'<span class="marker">{escape(item.marker)}</span>' if item.marker else ""
     text = f"<code>{escape(item.text)}</code>" if item.verbatim else escape(item.text)
     code = f"<pre>{escape(item.code)}</pre>" if item.code else ""
-    return f"<li>{marker}<div>{text}{code}</div></li>\n"
+    bar = "" if item.bar is None else f'<span class="bar"><i style="width:{item.bar:.1%}"></i></span>'
+    return f"<li>{marker}{bar}<div>{text}{code}</div></li>\n"

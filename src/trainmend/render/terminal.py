@@ -1,4 +1,4 @@
-"""A diagnosis for a terminal."""
+"""An outline for a terminal."""
 
 import os
 import shutil
@@ -9,7 +9,9 @@ from trainmend.render.outline import Item, Outline, printable
 from trainmend.render.wrapping import columns, wrap
 
 _WIDEST = 110
-_BOLD, _RED, _GREEN, _CYAN = "1", "1;31", "1;32", "36"
+_BOLD, _CYAN = "1", "36"
+_TONES = {"good": "1;32", "doubtful": "1;33", "bad": "1;31"}
+_BLOCK, _BAR_WIDTH = "■", 20
 
 
 def write_terminal(shown: Outline, stream: TextIO) -> None:
@@ -21,7 +23,10 @@ def write_terminal(shown: Outline, stream: TextIO) -> None:
         plain = printable(text)
         lines.append(f"\x1b[{style}m{plain}\x1b[0m" if colours and style else plain)
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    stream.write("\n".join([*lines, ""]).encode(encoding, errors="replace").decode(encoding))
+    text = "\n".join([*lines, ""])
+    if not _BLOCK.encode(encoding, errors="ignore"):
+        text = text.replace(_BLOCK, "#")
+    stream.write(text.encode(encoding, errors="replace").decode(encoding))
     stream.flush()
 
 
@@ -31,10 +36,11 @@ def as_text(shown: Outline) -> str:
 
 def _styled_lines(shown: Outline, width: int) -> Iterator[tuple[str, str]]:
     qualifiers = f" ({shown.qualifiers})" if shown.qualifiers else ""
-    for line in wrap(f"{shown.cause}{qualifiers}: {shown.summary}", width):
-        yield line, _GREEN if shown.cause == "none" else _RED
-    for line in wrap(shown.explanation, width - 2):
-        yield f"  {line}", ""
+    for line in wrap(f"{shown.cause}{qualifiers}: {shown.summary}" if shown.cause else shown.summary, width):
+        yield line, _TONES[shown.tone]
+    if shown.cause or shown.explanation:
+        for line in wrap(shown.explanation, width - 2):
+            yield f"  {line}", ""
     if shown.sections:
         yield "", ""
     for title, items in shown.sections.items():
@@ -45,6 +51,8 @@ def _styled_lines(shown: Outline, width: int) -> Iterator[tuple[str, str]]:
 
 def _item_lines(item: Item, width: int) -> Iterator[tuple[str, str]]:
     lead = f"  {item.marker} " if item.marker else "  "
+    if item.bar is not None:
+        lead += f"{_BLOCK * round(item.bar * _BAR_WIDTH):{_BAR_WIDTH}} "
     indent = " " * columns(lead)
     # Paths, log lines and code are never broken, so that they can be copied and searched for.
     for index, line in enumerate([item.text] if item.verbatim else wrap(item.text, width - len(indent))):

@@ -1,0 +1,112 @@
+"""Puts the answer together."""
+
+from collections.abc import Iterable, Sequence
+
+from trainmend.cards import CARDS, DEFAULT, Card
+from trainmend.forecast.batches import at_batch, largest_batch
+from trainmend.forecast.coverage import describe_coverage, saw_too_little
+from trainmend.forecast.fitting import Fit, judge
+from trainmend.forecast.growth import growth
+from trainmend.forecast.guesses import describe_guesses
+from trainmend.forecast.headline import Situation, headline
+from trainmend.forecast.peak import Peak, peak_of
+from trainmend.forecast.remedies import Adviser, Rerun, completed
+from trainmend.forecast.result import Plan
+from trainmend.forecast.shares import by_line, by_module, by_tensor
+from trainmend.forecast.timeline import timeline
+from trainmend.language import Language, Text
+from trainmend.memory.allocator import replay
+from trainmend.memory.recording import Recording, Variant
+
+
+def answer(
+    recording: Recording,
+    card: Card | None,
+    rerun: Rerun,
+    *,
+    command: Sequence[str] | None,
+    batch_arg: str | None,
+    language: Language,
+) -> Plan:
+    """With no `card`, the answer is for the smallest that the job fits, or else for the largest."""
+
+    def said(texts: Iterable[Text]) -> tuple[str, ...]:
+        return tuple(text.in_language(language) for text in texts)
+
+    def at_other_batch(batch: int) -> Recording | None:
+        return completed(rerun(Variant(batch_size=batch)), recording)
+
+    chosen = card is None
+    card, fit = (card, judge(recording, card)) if card else _choose_card(recording)
+    played = fit.replay if fit.fits and not chosen else replay(recording)
+    peak = peak_of(recording, played)
+    seen = recording.coverage
+    seen_enough = not saw_too_little(seen)
+
+    worst = None
+    if any(guess.what == "selection" for guess in recording.guesses):
+        worst = completed(rerun(Variant(worst_case=True)), recording)
+    bound = judge(worst, card) if worst else None
+    # A script that ran whole has shown all its growth in its peak.
+    leak = None if seen.ending == "finished" and not seen.shortened_loaders else growth(recording)
+
+    largest = None
+    if seen_enough and not (chosen and fit.fits):
+        largest = largest_batch(recording, card, at_other_batch if batch_arg else None)
+    if not fit.fits and (recording.batch_size == 1 or peak.state + card.context > card.capacity):
+        largest = 0
+    at_batch_one = _at_batch_one(recording, peak) if largest == 0 and not fit.fits else None
+
+    head = headline(Situation(recording, card, chosen, fit, bound, leak, largest, at_batch_one))
+    troubled = seen_enough and (not fit.fits or (fit.close and not chosen))
+    adviser = Adviser(recording, card, fit, rerun, command, batch_arg, language)
+    at_most = max(bound.needed, fit.needed) if bound else None
+    return Plan(
+        fits=head.fits,
+        verdict=head.verdict,
+        summary=head.summary.in_language(language),
+        notes=said(head.notes),
+        gpu=card.name or None,
+        capacity=card.capacity,
+        needed=fit.needed,
+        needed_at_most=at_most,
+        context=card.context,
+        peak_allocated=played.peak_allocated,
+        peak_reserved=played.peak_reserved,
+        phase=peak.phase,
+        breakdown=peak.breakdown,
+        modules=by_module(peak.held),
+        lines=by_line(peak.held),
+        tensors=by_tensor(peak.held),
+        batch_size=recording.batch_size,
+        largest_batch=largest,
+        remedies=tuple(adviser.remedies(largest)) if troubled else (),
+        cards=tuple(other.name for other in _cards_for(fit, card) if seen_enough and head.verdict != "leaks"),
+        growth=leak.size if leak else 0,
+        depends_on_data=said(describe_guesses(recording.guesses, at_most)),
+        coverage=said(describe_coverage(recording, None if chosen else card)),
+        language=language,
+        _timeline=timeline(recording, played, every_step=head.verdict == "leaks"),
+    )
+
+
+def _choose_card(recording: Recording) -> tuple[Card, Fit]:
+    for card in _cards_for(judge(recording, DEFAULT), DEFAULT):
+        if (fit := judge(recording, card)).fits:
+            return card, fit
+    card = max(CARDS, key=lambda card: card.capacity)
+    return card, judge(recording, card)
+
+
+def _cards_for(fit: Fit, judged: Card) -> list[Card]:
+    """The cards with room to spare for the job, smallest first."""
+    allocator = fit.needed - judged.context
+    roomy = (card for card in CARDS if allocator * 1.03 + card.context <= card.capacity)
+    return sorted(roomy, key=lambda card: card.capacity)
+
+
+def _at_batch_one(recording: Recording, peak: Peak) -> Peak:
+    if not recording.batch_size or recording.batch_size == 1:
+        return peak
+    smallest = at_batch(recording, 1)
+    return peak_of(smallest, replay(smallest))

@@ -1,0 +1,189 @@
+"""What would make a job fit, each with what it would then need."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from trainmend.cards import CARDS, Card
+from trainmend.forecast.batches import at_batch
+from trainmend.forecast.fitting import Fit, judge
+from trainmend.forecast.recomputing import smallest, with_run
+from trainmend.forecast.result import Remedy
+from trainmend.language import Language, Text
+from trainmend.memory.recording import Recording, Variant
+from trainmend.sizes import GIB, format_size, size_argument
+
+Rerun = Callable[[Variant], Recording | None]
+
+_EXPANDABLE = "expandable_segments:True"
+_RUN = Text(
+    "Let trainmend {means}: the same batch in {needed}, {cost}.",
+    "让 trainmend {means}：batch size 不变，需要 {needed}，{cost}。",
+)
+_MEANS = {
+    "none": Text("recompute some activations", "重算部分激活值"),
+    "pieces": Text(
+        "update a few weights at a time, and recompute as needed", "分块更新权重，并按需重算激活值"
+    ),
+    "host": Text("keep the optimizer's state in host memory", "把优化器状态放到主机内存"),
+}
+_PACK = Text("manage the memory", "管理显存")
+_SLOWER = Text("with steps about {share:.0%} slower", "每步约慢 {share:.0%}")
+_TIMES = Text("with steps about {ratio:.1f} times as long", "每步耗时约为原来的 {ratio:.1f} 倍")
+_NO_SLOWER = Text("at about the same speed", "速度基本不变")
+_RUN_FAILS = Text(
+    "trainmend's recomputation and offloading need {needed}.", "trainmend 的重算和卸载：仍需要 {needed}。"
+)
+_EXPAND = Text(
+    "The tensors fit, but not with the gaps between them. With expandable segments it needs {needed}{close}.",
+    "张量本身放得下，问题在于显存碎片。开启 expandable segments 后需要 {needed}{close}。",
+)
+_MIX = Text(
+    "Train in mixed precision: it then needs {needed}{close}.{scale}",
+    "开启混合精度训练：需要 {needed}{close}。{scale}",
+)
+_SCALE = Text(
+    " With float16, scale the loss too (GradScaler).", "使用 float16 时还要开启 loss scaling（GradScaler）。"
+)
+_MIX_FAILS = Text("Mixed precision needs {needed}.", "混合精度：仍需要 {needed}。")
+_SHRINK = Text(
+    "Use a batch of {batch:,}: it then needs {needed}{close}. Accumulating gradients makes up for that, "
+    "except in BatchNorm and any loss across samples.",
+    "把 batch size 减到 {batch:,}：需要 {needed}{close}。"
+    "可用梯度累积弥补，但 BatchNorm 和跨样本的损失仍会受影响。",
+)
+_SHRINK_FAILS = Text("A batch of 1 needs {needed}.", "batch size 减到 1：仍需要 {needed}。")
+_CLOSE = Text(", a close call", "，比较勉强")
+
+
+@dataclass(frozen=True)
+class Adviser:
+    recording: Recording
+    card: Card
+    fit: Fit
+    rerun: Rerun
+    command: Sequence[str] | None
+    batch_arg: str | None
+    language: Language
+
+    def remedies(self, largest_batch: int | None) -> Iterator[Remedy]:
+        """Those that keep the results come first."""
+        for remedy in (self._run(), self._expand(), self._mix(), self._shrink(largest_batch)):
+            if remedy:
+                yield remedy
+
+    def _run(self) -> Remedy | None:
+        if self.recording.sharded:
+            return None
+        rescue = with_run(self.recording, self.card)
+        if not rescue:
+            needed = smallest(self.recording, self.card)
+            if needed <= self.card.capacity:
+                return None
+            return Remedy("run", self._say(_RUN_FAILS, needed), None, False, needed, fits=False)
+        if rescue.slowdown >= 2:
+            cost = _TIMES.fill(ratio=rescue.slowdown)
+        else:
+            cost = _SLOWER.fill(share=rescue.slowdown - 1) if rescue.slowdown >= 1.01 else _NO_SLOWER
+        means = _PACK if rescue.relief == "none" and cost is _NO_SLOWER else _MEANS[rescue.relief]
+        text = self._say(_RUN, rescue.peak, means=means, cost=cost)
+        return Remedy("run", text, self._run_line(rescue.relief == "host"), False, rescue.peak, fits=True)
+
+    def _run_line(self, offload: bool) -> str:
+        # On a card of that size, `run` finds what is free by itself.
+        capacity = self.card.capacity
+        budget = f"{capacity // GIB}GB" if capacity % GIB == 0 else size_argument(capacity)
+        if self.card in CARDS:
+            budget = ""
+        if self.command is None:
+            arguments = ["model", f'memory="{budget}"' if budget else "", "offload=True" if offload else ""]
+            return f"trainmend.fit({', '.join(filter(None, arguments))})"
+        words = [
+            "trainmend",
+            "run",
+            *(["--memory", budget] if budget else []),
+            *(["--offload"] if offload else []),
+        ]
+        if self.recording.ranks > 1:
+            words += ["--", "torchrun", f"--nproc-per-node={self.recording.ranks}"]
+        return _command_line([*words, *self.command])
+
+    def _expand(self) -> Remedy | None:
+        settings = self.recording.allocator_settings
+        if _EXPANDABLE in settings.replace(" ", ""):
+            return None
+        settings = f"{settings},{_EXPANDABLE}".lstrip(",")
+        fit = judge(replace(self.recording, allocator_settings=settings), self.card)
+        if not fit.fits or (self.fit.fits and fit.close):
+            return None
+        code = f"export PYTORCH_CUDA_ALLOC_CONF={shlex.quote(settings)}"
+        return Remedy("expandable-segments", self._say_of(_EXPAND, fit), code, False, fit.needed, fits=True)
+
+    def _mix(self) -> Remedy | None:
+        if self.fit.fits or self.recording.mixed_precision or self.card.capability < (5, 3):
+            return None
+        mixed = self._completed(Variant(mixed_precision=True))
+        if not mixed:
+            return None
+        fit = judge(mixed, self.card)
+        if not fit.fits:
+            return Remedy(
+                "mixed-precision", self._say_of(_MIX_FAILS, fit), None, True, fit.needed, fits=False
+            )
+        bfloat = self.card.capability >= (8, 0)
+        code = (
+            f'with torch.autocast("cuda", dtype=torch.{"bfloat16" if bfloat else "float16"}):\n    loss = ...'
+        )
+        text = self._say_of(_MIX, fit, scale="" if bfloat else _SCALE)
+        return Remedy("mixed-precision", text, code, True, fit.needed, fits=True)
+
+    def _shrink(self, largest: int | None) -> Remedy | None:
+        given = self.recording.batch_size
+        if largest is None or given == 1 or (not given and not largest):
+            return None
+        batch = _round_batch(min(largest, given - 1) if given else largest)
+        smaller = at_batch(self.recording, batch) if given else self._completed(Variant(batch_size=batch))
+        if not smaller:
+            return None
+        fit = judge(smaller, self.card)
+        if not largest:
+            if fit.fits:
+                return None
+            return Remedy(
+                "smaller-batch", self._say_of(_SHRINK_FAILS, fit), None, True, fit.needed, fits=False
+            )
+        code = f"{self.batch_arg} {batch}" if self.batch_arg else None
+        return Remedy(
+            "smaller-batch", self._say_of(_SHRINK, fit, batch=batch), code, True, fit.needed, fits=True
+        )
+
+    def _completed(self, variant: Variant) -> Recording | None:
+        return completed(self.rerun(variant), self.recording)
+
+    def _say_of(self, text: Text, fit: Fit, **values: object) -> str:
+        return self._say(text, fit.needed, close=_CLOSE if fit.close else "", **values)
+
+    def _say(self, text: Text, needed: int, **values: object) -> str:
+        return text.fill(needed=format_size(needed), **values).in_language(self.language)
+
+
+def completed(variant: Recording | None, original: Recording) -> Recording | None:
+    """A variant that broke off early would look as if it needed little."""
+    if variant is None:
+        return None
+    seen, wanted = variant.coverage, original.coverage
+    short = seen.steps < wanted.steps or seen.validation_passes < wanted.validation_passes
+    return None if short and (seen.ending in ("failed", "unguarded") or not seen.steps) else variant
+
+
+def _round_batch(largest: int) -> int:
+    """A batch that people would choose, with some room to spare: 3 binary digits, as in 40, 48, 56 and 64."""
+    batch = max(1, largest - largest // 32)
+    spare_digits = max(0, batch.bit_length() - 3)
+    return batch >> spare_digits << spare_digits
+
+
+def _command_line(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

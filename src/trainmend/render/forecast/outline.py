@@ -1,0 +1,129 @@
+"""What a person is shown of a plan, and in what order."""
+
+from collections.abc import Sequence
+
+from trainmend.forecast.result import Plan, Share
+from trainmend.language import Text
+from trainmend.memory.recording import Kind, Phase
+from trainmend.render.outline import Item, Outline, Tone, with_effect
+from trainmend.sizes import format_size
+
+KIND_NAMES: dict[Kind, Text] = {
+    "parameters": Text("parameters", "参数"),
+    "gradients": Text("gradients", "梯度"),
+    "optimizer": Text("optimizer state", "优化器状态"),
+    "activations": Text("activations", "激活值"),
+    "other": Text("inputs and temporaries", "输入和临时张量"),
+}
+_PEAK: dict[Phase, Text] = {
+    "setup": Text("At the peak, while setting up", "峰值构成（出现在初始化阶段）"),
+    "forward": Text("At the peak, in the forward pass", "峰值构成（出现在前向传播）"),
+    "backward": Text("At the peak, in the backward pass", "峰值构成（出现在反向传播）"),
+    "update": Text("At the peak, in the optimizer's update", "峰值构成（出现在优化器更新）"),
+    "validation": Text("At the peak, in validation", "峰值构成（出现在验证阶段）"),
+}
+_CACHE = Text("gaps in the allocator's cache", "分配器缓存中的碎片")
+_SPARED = Text("scratch that kernels can do without", "显存紧张时算子可以不用的临时空间")
+_CONTEXT = Text("CUDA context", "CUDA 上下文")
+_MODULES = Text("By module", "按模块")
+_LINES = Text("By line", "按代码行")
+_TENSORS = Text("Largest tensors", "最大的张量")
+_SCRATCH = Text("a kernel's scratch", "算子的临时空间")
+_REMEDIES = Text("What would make it fit", "怎样才能放得下")
+_MORE_ROOM = Text("What would leave more room", "怎样留出余量")
+_NOT_ENOUGH = Text("Not enough alone", "单独使用还不够")
+_LARGER_CARD = Text("Use a larger card: {cards}.", "换用更大的显卡：{cards}。")
+_LESS_STATE = Text(
+    "Shard the model over several cards (FSDP), or train fewer parameters (frozen layers, LoRA).",
+    "把模型切分到多张显卡上（FSDP），或减少要训练的参数（冻结部分层、LoRA）。",
+)
+_SMALLER_INPUTS = Text("Use smaller inputs or a smaller model.", "缩小输入或模型。")
+_CARDS = Text("Smallest cards that it fits", "放得下的显卡（从小到大）")
+_AND_MORE = Text("{cards} and {count} more", "{cards} 等 {total} 种")
+_DATA = Text("Depends on the data", "取决于数据的部分")
+_SEEN = Text("What was seen", "试运行的范围")
+
+_ROWS = 3
+_NEGLIGIBLE = 0.02  # of the peak
+_LONGEST_CODE = 72
+_TONES: dict[str, Tone] = {"fits": "good", "does-not-fit": "bad", "leaks": "bad"}
+
+
+def plan_outline(plan: Plan) -> Outline:
+    language = plan.language
+    space = "" if language == "zh" else " "
+    troubled = plan.verdict == "does-not-fit" or plan.verdict == "close" or bool(plan.remedies)
+    sections = {
+        _PEAK[plan.phase]: _kinds(plan),
+        _MODULES: [_row(share.size, share.module or "") for share in _large(plan.modules, plan)],
+        _LINES: [_row(share.size, _line(share)) for share in _large(plan.lines, plan)],
+        _TENSORS: [_tensors(share, plan) for share in _large(plan.tensors, plan)],
+        _MORE_ROOM if plan.fits else _REMEDIES: _remedies(plan) if troubled else [],
+        _NOT_ENOUGH: [Item("-", remedy.text) for remedy in plan.remedies if not remedy.fits],
+        _CARDS: [Item("", _cards(plan, 8).in_language(language))] if plan.cards and not troubled else [],
+        _DATA: [Item("-", text) for text in plan.depends_on_data],
+        _SEEN: [Item("", space.join(plan.coverage))],
+    }
+    titled = {title.in_language(language): items for title, items in sections.items() if items}
+    tone = _TONES.get(plan.verdict, "doubtful")
+    return Outline("", "", plan.summary, space.join(plan.notes), titled, language, tone)
+
+
+def _kinds(plan: Plan) -> list[Item]:
+    """Rows that add up to what the job needs."""
+    cache = plan.needed - plan.context - plan.peak_allocated
+    rows = [(size, KIND_NAMES[kind]) for kind, size in plan.breakdown.items()]
+    rows += [(cache, _CACHE if cache > 0 else _SPARED), (plan.context, _CONTEXT)]
+    whole = max(plan.needed, plan.peak_allocated, 1)
+    return [
+        Item(_size(size), name.in_language(plan.language), bar=max(0, size) / whole)
+        for size, name in rows
+        if size
+    ]
+
+
+def _large(shares: Sequence[Share], plan: Plan) -> list[Share]:
+    return [share for share in shares[:_ROWS] if share.size >= plan.peak_allocated * _NEGLIGIBLE] or [
+        *shares[:1]
+    ]
+
+
+def _line(share: Share) -> str:
+    code = " ".join((share.code or "").split())
+    if len(code) > _LONGEST_CODE:
+        code = code[: _LONGEST_CODE - 3] + "..."
+    return f"{share.file}:{share.line}  {code}".rstrip()
+
+
+def _tensors(share: Share, plan: Plan) -> Item:
+    what = share.tensor or _SCRATCH.in_language(plan.language)
+    where = share.module or (f"{share.file}:{share.line}" if share.file else "")
+    if share.count > 1:
+        what = f"{share.count} x {format_size(share.size / share.count)} {what}"
+    return _row(share.size, f"{what}  {where}".rstrip())
+
+
+def _row(size: int, text: str) -> Item:
+    return Item(_size(size), text.replace("\n", " "), verbatim=True)
+
+
+def _size(size: int) -> str:
+    return f"{'-' if size < 0 else ''}{format_size(abs(size))}".rjust(10) + " "
+
+
+def _remedies(plan: Plan) -> list[Item]:
+    ways = [(remedy.text, remedy.changes_results, remedy.code) for remedy in plan.remedies if remedy.fits]
+    if not ways and not plan.fits:
+        state = plan.peak_allocated - plan.breakdown["activations"] - plan.breakdown["other"]
+        last_resort = _LESS_STATE if state > plan.peak_allocated / 3 else _SMALLER_INPUTS
+        ways.append((last_resort.in_language(plan.language), True, None))
+    texts = [(with_effect(text, changes, plan.language), code) for text, changes, code in ways]
+    if plan.cards:
+        texts.append((_LARGER_CARD.fill(cards=_cards(plan, 4)).in_language(plan.language), None))
+    return [Item(f"{number}.", text, code) for number, (text, code) in enumerate(texts, 1)]
+
+
+def _cards(plan: Plan, most: int) -> Text:
+    first = Text(", ".join(plan.cards[:most]), "、".join(plan.cards[:most]))
+    total = len(plan.cards)
+    return _AND_MORE.fill(cards=first, count=total - most, total=total) if total > most else first
