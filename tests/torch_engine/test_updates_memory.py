@@ -11,9 +11,10 @@ import torch
 from squeezing import DEVICES
 
 from trainmend.frameworks.torch.updates import file_store, mapped_file, thinned
+from trainmend.memory import host
 from trainmend.sizes import GIB, MIB
 
-pytestmark = pytest.mark.skipif(not mapped_file.directory_for(GIB), reason="needs Linux and a disk with room")
+pytestmark = pytest.mark.skipif(not host.directory_for(GIB), reason="needs Linux and a disk with room")
 CPU = torch.device("cpu")
 
 JOB = """
@@ -173,5 +174,5 @@ def test_freed_state_frees_its_disk_space():
 def test_a_directory_in_memory_is_no_disk(monkeypatch):
     if " /dev/shm tmpfs " not in Path("/proc/self/mounts").read_text():
         pytest.skip("no tmpfs at hand")
-    monkeypatch.setattr(mapped_file, "_candidates", lambda: [Path("/dev/shm")])
-    assert mapped_file.directory_for(1) is None
+    monkeypatch.setattr(host, "_candidates", lambda: [Path("/dev/shm")])
+    assert host.directory_for(1) is None

@@ -1,49 +1,52 @@
-"""How much more main memory this process could take. Linux only."""
+"""What the host has room for: in main memory, and on a disk. Linux only."""
 
 import contextlib
+import ctypes
 import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from trainmend.sizes import KIB
+from trainmend.memory.cgroups import figures, memory_left
+from trainmend.sizes import KIB, MIB
 
-# For each version of control groups: its root, and the names of the limit, the usage and the cache in it.
-_GROUPS = {
-    "": ("/sys/fs/cgroup", "memory.max", "memory.current", ("active_file", "inactive_file")),
-    "memory": (
-        "/sys/fs/cgroup/memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        ("total_active_file", "total_inactive_file"),
-    ),
-}
+SPARE_DISK = 512 * MIB  # left for the job's own logs
+_IN_MEMORY = (0x01021994, 0x858458F6)  # what statfs calls tmpfs and ramfs
 
 
 def free_memory() -> int:
     """The least that the machine, a container or `ulimit` allows. Ranks on one machine take equal shares."""
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    shared = min([_figures(Path("/proc/meminfo"))["MemAvailable:"] * KIB, *_left_by_groups()])
+    shared = min([figures(Path("/proc/meminfo"))["MemAvailable:"] * KIB, *memory_left()])
     return max(0, min([shared // (max(1, int(ranks)) if ranks.isdecimal() else 1), *_left_by_ulimit()]))
 
 
-def _figures(path: Path) -> dict[str, int]:
-    rows = (line.split() for line in path.read_text(errors="replace").splitlines())
-    return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
+def directory_for(size: int) -> Path | None:
+    """The temporary directory on a real disk that has the most room, if that is enough for `size` bytes."""
+    best, most = None, size + SPARE_DISK - 1
+    for directory in _candidates() if sys.platform == "linux" else ():
+        with contextlib.suppress(OSError):
+            usable = os.access(directory, os.W_OK | os.X_OK) and _is_on_disk(directory)
+            if usable and (free := shutil.disk_usage(directory).free) > most:
+                best, most = directory, free
+                if str(directory) == os.environ.get("TMPDIR", "").rstrip("/"):  # the user's own choice
+                    break
+    return best
 
 
-def _left_by_groups() -> list[int]:
-    left = []
+def _candidates() -> Iterator[Path]:
     with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, name = line.split(":", 2)
-            if controller in _GROUPS:
-                root, limit, usage, cache = _GROUPS[controller]
-                for group in (Path(name), *Path(name).parents):  # Slurm limits the job, above the task
-                    folder = Path(root + str(group))
-                    with contextlib.suppress(OSError, ValueError):  # no such group here, or no limit
-                        spare = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                        figures = _figures(folder / "memory.stat")
-                        left.append(spare + sum(figures.get(kind, 0) for kind in cache))
-    return left
+        yield Path(tempfile.gettempdir())
+    yield Path("/var/tmp")
+    with contextlib.suppress(RuntimeError):
+        yield Path.home() / ".cache"
+
+
+def _is_on_disk(directory: Path) -> bool:
+    statfs = (ctypes.c_ulong * 32)()  # its first field is the file system's type
+    return ctypes.CDLL(None).statfs(os.fsencode(directory), statfs) == 0 and statfs[0] not in _IN_MEMORY
 
 
 def _left_by_ulimit() -> list[int]:
@@ -51,7 +54,7 @@ def _left_by_ulimit() -> list[int]:
 
     limits = {"VmSize:": resource.RLIMIT_AS, "VmData:": resource.RLIMIT_DATA}
     return [
-        limit - _figures(Path("/proc/self/status"))[name] * KIB
+        limit - figures(Path("/proc/self/status"))[name] * KIB
         for name, kind in limits.items()
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trainmend.errors import TrainmendError
 from trainmend.language import Text
+from trainmend.memory.cgroups import oom_kills
 from trainmend.run import tail
 from trainmend.run.capture import Capture
 from trainmend.run.records import ORDERS, Orders, Record, read_records
@@ -43,7 +44,7 @@ def supervise(command: Sequence[str], orders: Orders) -> Ending:
         folder = Path(name)
         capture = Capture(folder)
         environment = _environment(replace(orders, folder=name, copy_stderr=capture.needs_guests))
-        kills = _oom_kills()
+        kills = oom_kills()
         signals = Forwarder()
         try:
             job = subprocess.Popen(
@@ -61,7 +62,7 @@ def supervise(command: Sequence[str], orders: Orders) -> Ending:
             stderr=capture.text().decode(errors="replace") if status else "",
             crashes=tail.read(folder / tail.CRASH_LOG).decode(errors="replace"),
             records=records,
-            oom_killed=_oom_kills() > kills,
+            oom_killed=oom_kills() > kills,
             refused=any(record.smallest for record in records),
         )
 
@@ -76,26 +77,3 @@ def _environment(orders: Orders) -> dict[str, str]:
         # Each tensor gets a fresh mapping. With huge pages, faulting it in costs a fraction of the time.
         environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     return environment
-
-
-def _oom_kills() -> int:
-    """How often the kernel has killed for memory in our control group, of either version."""
-    try:
-        groups = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-    except OSError:
-        return 0
-    for _, controllers, group in groups:
-        root, counters = (
-            ("/sys/fs/cgroup/memory", "memory.oom_control")
-            if controllers
-            else ("/sys/fs/cgroup", "memory.events")
-        )
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        for path in (
-            Path(root + group, counters),
-            Path(root, counters),
-        ):  # a container sees its own as the root
-            if os.access(path, os.R_OK):
-                return int(dict(line.split() for line in path.read_text().splitlines()).get("oom_kill", 0))
-    return 0

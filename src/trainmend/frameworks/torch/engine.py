@@ -14,9 +14,10 @@ from trainmend.frameworks.torch.calls import Block
 from trainmend.frameworks.torch.faults import is_out_of_memory, raised_by_job
 from trainmend.frameworks.torch.links import link_for
 from trainmend.frameworks.torch.operators import Traits, tensors_in
+from trainmend.frameworks.torch.phases import in_backward
 from trainmend.frameworks.torch.relief import Reliever
 from trainmend.frameworks.torch.saved import Held, Saved
-from trainmend.frameworks.torch.session import Session, Step, in_backward
+from trainmend.frameworks.torch.session import Session, Step
 from trainmend.frameworks.torch.side_effects import faithful
 from trainmend.frameworks.torch.storages import is_dense
 from trainmend.frameworks.torch.terms import Terms

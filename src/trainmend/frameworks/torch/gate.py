@@ -15,7 +15,7 @@ from trainmend.frameworks.torch.engine import Engine
 from trainmend.frameworks.torch.faults import without_our_frames
 from trainmend.frameworks.torch.modes import Switch
 from trainmend.frameworks.torch.patching import compiler_is_watching, hide_from_compiler
-from trainmend.frameworks.torch.session import in_backward
+from trainmend.frameworks.torch.phases import in_backward
 from trainmend.frameworks.torch.watch import Watch
 
 if TYPE_CHECKING:

@@ -13,10 +13,9 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from trainmend.frameworks.torch.storages import as_bytes
-from trainmend.frameworks.torch.updates.mapped_file import directory_for
 from trainmend.memory import resident
 from trainmend.memory.graph import Value
-from trainmend.memory.host import free_memory
+from trainmend.memory.host import directory_for, free_memory
 from trainmend.memory.offload import Host, Link
 from trainmend.sizes import GIB, MIB
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from trainmend.frameworks.torch.calls import Shortcut
-from trainmend.frameworks.torch.storages import covers_storage
+from trainmend.frameworks.torch.storages import covers_storage, flat
 from trainmend.sizes import KIB
 
 _WORTHWHILE = 256 * KIB
@@ -23,7 +23,7 @@ def shortcut_to(mask: Tensor) -> Shortcut | None:
     if mask.numel() % 8 or not covers_storage(mask) or sys.byteorder != "little":
         return None
     bits = torch.empty(mask.numel() // 8, dtype=torch.uint8, device="cpu")
-    for part, packed in zip(_flat(mask).split(_CHUNK), bits.split(_CHUNK // 8), strict=True):
+    for part, packed in zip(flat(mask).split(_CHUNK), bits.split(_CHUNK // 8), strict=True):
         words = part.to(torch.bool, copy=True).view(torch.int64)
         packed.copy_(words.mul_(_GATHER_BITS).bitwise_right_shift_(56).bitwise_and_(255))
     return Shortcut(functools.partial(_unpack, bits), 0.12)
@@ -31,7 +31,7 @@ def shortcut_to(mask: Tensor) -> Shortcut | None:
 
 def _unpack(bits: Tensor, mask: Tensor, *_: Any, **__: Any) -> Tensor:
     octets = _octets(mask.dtype)
-    for part, packed in zip(_flat(mask).split(_CHUNK), bits.split(_CHUNK // 8), strict=True):
+    for part, packed in zip(flat(mask).split(_CHUNK), bits.split(_CHUNK // 8), strict=True):
         torch.index_select(octets, 0, packed.int(), out=part.view(-1, 8))
     return mask
 
@@ -40,7 +40,3 @@ def _unpack(bits: Tensor, mask: Tensor, *_: Any, **__: Any) -> Tensor:
 def _octets(dtype: torch.dtype) -> Tensor:
     rows = [[byte >> bit & 1 for bit in range(8)] for byte in range(256)]
     return torch.tensor(rows, dtype=dtype, device="cpu")
-
-
-def _flat(tensor: Tensor) -> Tensor:
-    return tensor.detach().as_strided((tensor.numel(),), (1,), 0)

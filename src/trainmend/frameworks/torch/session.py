@@ -16,6 +16,7 @@ from trainmend.frameworks.torch.calls import Call, Shortcut
 from trainmend.frameworks.torch.footprint import Footprint, Footprints
 from trainmend.frameworks.torch.keeper import Keeper
 from trainmend.frameworks.torch.operators import Traits, tensors_in
+from trainmend.frameworks.torch.phases import in_autograd_function, in_backward
 from trainmend.frameworks.torch.relief import Reliever
 from trainmend.frameworks.torch.settings import Draw
 from trainmend.frameworks.torch.storages import is_dense, is_weight
@@ -46,10 +47,6 @@ class Step:
     timed: bool
     scratch: int = 0
     seconds: float = 0.0
-
-
-def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
 
 
 class Session:
@@ -197,7 +194,5 @@ def _in_forward() -> bool:
     """Whether this operator may be part of a graph, rather than of validation or an update."""
     if torch.is_grad_enabled():
         return True
-    # Only a custom autograd function turns forward-mode gradients off too. Compiled code is one,
-    # but it reuses its buffers without calling any operator.
-    custom = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-    return custom and "torch._inductor.compile_fx" not in sys.modules
+    # Compiled code is an autograd function too, but it reuses its buffers without calling any operator.
+    return in_autograd_function() and "torch._inductor.compile_fx" not in sys.modules

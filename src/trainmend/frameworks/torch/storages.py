@@ -59,6 +59,11 @@ def covers_storage(tensor: Tensor) -> bool:
     return tensor.nbytes == tensor.untyped_storage().nbytes() and 0 not in tensor.stride()
 
 
+def flat(tensor: Tensor) -> Tensor:
+    """A gapless tensor's elements, in the order of its memory."""
+    return tensor.detach().as_strided((tensor.numel(),), (1,))
+
+
 def tensors_on(storage: UntypedStorage) -> int:
     """How many tensors are views of the storage. Its Python object is a user too."""
     return int(_use_count(storage._cdata)) - 1

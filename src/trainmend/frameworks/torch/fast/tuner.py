@@ -13,6 +13,7 @@ from trainmend.frameworks.torch.fast.blocks import compiled_by_job
 from trainmend.frameworks.torch.fast.events import Tell
 from trainmend.frameworks.torch.fast.layout import CONVOLUTIONS, Layout
 from trainmend.frameworks.torch.fast.trials import Trials
+from trainmend.frameworks.torch.phases import in_autograd_function, in_backward
 
 _C: Any = torch._C
 
@@ -94,9 +95,7 @@ def _is_traced() -> bool:
 
 def _runs_twice() -> bool:
     """Under the job's own checkpointing, both runs must save the same tensors and draw the same masks."""
-    if _C._current_graph_task_id() != -1:
-        return True
-    if not _C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():  # in an autograd function
+    if in_backward() or in_autograd_function():
         return True
     top = getattr(_C._autograd, "_top_saved_tensors_default_hooks", None)
     if top is None:  # before PyTorch 2.8

@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from trainmend.frameworks.torch.updates.mapped_file import MappedFile, directory_for
+from trainmend.frameworks.torch.updates.mapped_file import MappedFile
 from trainmend.frameworks.torch.updates.store import Store
+from trainmend.memory.host import directory_for
 
 _TRIM_EVERY = 0.003  # seconds, in which a reader gets through a few MiB
 

@@ -1,6 +1,5 @@
 """An unlinked file on a disk, handed out as memory whose pages can be given back at any time. Linux only."""
 
-import contextlib
 import ctypes
 import functools
 import mmap
@@ -9,31 +8,16 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from trainmend.memory.host import SPARE_DISK
 from trainmend.sizes import MIB
 
-_IN_MEMORY = (0x01021994, 0x858458F6)  # what statfs calls tmpfs and ramfs
-_SPARE = 512 * MIB  # of the disk, left for the job's own logs
 _MAP_FIXED = 0x10
 _MADV_POPULATE_WRITE = 23
 _FAILED = ctypes.c_void_p(-1).value
 _files: "weakref.WeakSet[MappedFile]" = weakref.WeakSet()
-
-
-def directory_for(size: int) -> Path | None:
-    """The temporary directory on a real disk that has the most room, if that is enough for `size` bytes."""
-    best, most = None, size + _SPARE - 1
-    for directory in _candidates() if sys.platform == "linux" else ():
-        with contextlib.suppress(OSError):
-            usable = os.access(directory, os.W_OK | os.X_OK) and _is_on_disk(directory)
-            if usable and (free := shutil.disk_usage(directory).free) > most:
-                best, most = directory, free
-                if str(directory) == os.environ.get("TMPDIR", "").rstrip("/"):  # the user's own choice
-                    break
-    return best
 
 
 class MappedFile:
@@ -50,7 +34,7 @@ class MappedFile:
 
     def allocate(self, size: int) -> "ctypes.Array[ctypes.c_char]":
         """Memory that lasts as long as the object does."""
-        if shutil.disk_usage(self._directory).free < size + _SPARE:
+        if shutil.disk_usage(self._directory).free < size + SPARE_DISK:
             raise OSError(f"{self._directory} is nearly full")
         offset = self._end
         os.posix_fallocate(self._file.fileno(), offset, size)  # or a full disk would be a SIGBUS later
@@ -104,19 +88,6 @@ class MappedFile:
         if self._regions.pop(address, None) and os.getpid() == self.owner:
             _libc().madvise(address, size, mmap.MADV_REMOVE)  # frees its blocks on the disk
         _libc().munmap(address, size)
-
-
-def _candidates() -> Iterator[Path]:
-    with contextlib.suppress(OSError):
-        yield Path(tempfile.gettempdir())
-    yield Path("/var/tmp")
-    with contextlib.suppress(RuntimeError):
-        yield Path.home() / ".cache"
-
-
-def _is_on_disk(directory: Path) -> bool:
-    statfs = (ctypes.c_ulong * 32)()  # its first field is the file system's type
-    return _libc().statfs(os.fsencode(directory), statfs) == 0 and statfs[0] not in _IN_MEMORY
 
 
 @functools.cache

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, _default_to_fused_or_foreach
 
-from trainmend.frameworks.torch.updates.slices import cuts, flat, laid_out_alike
+from trainmend.frameworks.torch.storages import flat
+from trainmend.frameworks.torch.updates.slices import cuts, laid_out_alike
 from trainmend.frameworks.torch.updates.stock import ELEMENTWISE, Group
 from trainmend.sizes import MIB
 

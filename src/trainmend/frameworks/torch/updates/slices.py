@@ -42,10 +42,5 @@ def laid_out_alike(weight: Tensor, others: list[Tensor]) -> bool:
     )
 
 
-def flat(tensor: Tensor) -> Tensor:
-    """A gapless tensor's elements, in the order of its memory."""
-    return tensor.detach().as_strided((tensor.numel(),), (1,))
-
-
 def _walk(tensor: Tensor) -> list[tuple[int, int]]:
     return [(stride, size) for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size != 1]

@@ -6,8 +6,9 @@ from typing import TypeGuard
 import torch
 from torch import Tensor
 
+from trainmend.frameworks.torch.storages import flat
 from trainmend.frameworks.torch.updates.pieces import PIECE_BYTES, is_array, is_ordinary
-from trainmend.frameworks.torch.updates.slices import flat, laid_out_alike
+from trainmend.frameworks.torch.updates.slices import laid_out_alike
 from trainmend.frameworks.torch.updates.stock import State
 from trainmend.sizes import KIB
 
