@@ -10,6 +10,7 @@ from torch._ops import OpOverload
 
 from trainmend.cards import Card
 from trainmend.frameworks.torch.operators import tensors_in
+from trainmend.frameworks.torch.standin.kernels import batch_norm, convolution, recurrent  # noqa: F401
 from trainmend.frameworks.torch.standin.kernels.bench import MODELS, Bench, Release, Request
 
 
