@@ -91,6 +91,7 @@ SIDES = {
 }
 LARGEST = 1100 * 2**20  # bytes of one operand
 BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float64": 8}
+_networks = []  # drawn so far
 
 
 def width(random):
@@ -161,6 +162,7 @@ def convolution(random, models):
         case["cudnn"] = random.random() < 0.99
         case["deterministic"] = random.random() < 0.05
         case["odd"] = random.choice(["input", "gradient", "weight"]) if random.random() < 0.03 else None
+        case["whole"] = bool(case["odd"]) or random.random() < 0.15  # all three gradients in one call, too
         inputs, outputs = case["channels"]
         produced = output_size(case)
         elements = case["batch"] * max(inputs * math.prod(case["size"]), outputs * math.prod(produced))
@@ -218,8 +220,14 @@ def recurrent(random, models):
             "cudnn": random.random() < 0.98,
             "single": random.random() < 0.02,
         }
+        if _networks and random.random() < 0.65:  # pairs that differ in one option show what that one costs
+            changed = random.choice([*case, "steps", "batch", "hidden", "inputs", "layers", "dtype"])
+            case = {**_networks[-1], changed: case[changed]}
+            if case == _networks[-1] or case["projection"] > (case["hidden"] - 1) * (case["cell"] == "LSTM"):
+                continue
         if not case["cudnn"] or case["single"]:
             case["steps"] = 2
         size = case["steps"] * case["batch"] * max(hidden, case["inputs"])
         if size * (case["layers"] + 1) * (1 + case["bidirectional"]) < 6e7:
+            _networks.append(case)
             return case

@@ -1,10 +1,10 @@
 """Record what convolutions, batch norms and recurrent layers ask of CUDA's allocator, call by call.
 
-    python benchmarks/truth/sweep_cudnn.py OUT.jsonl --layers LAYERS.jsonl convolution:60 recurrent:20
+    python benchmarks/truth/sweep_cudnn.py OUT.jsonl --layers LAYERS.jsonl convolution:60:9000 tuned:9:99
 
-Each phase draws random cases for so many seconds. In a row's events, n > 0 requests n bytes, -k frees the
-k-th request, and [n] is a request that was refused. `squeezed` refuses every large workspace, to list what
-PyTorch tries next; `tuned` sets `cudnn.benchmark`.
+Each phase draws random cases, until its seconds or its cases run out. In a row's events, n > 0 requests n
+bytes, -k frees the k-th request, and [n] is a request that was refused. `squeezed` refuses every large
+workspace, to list what PyTorch tries next; `tuned` sets `cudnn.benchmark`.
 """
 
 import argparse
@@ -76,7 +76,10 @@ class Log(TorchDispatchMode):
         call = {"op": str(op)[5:], "events": events}
         if any(word in str(op) for word in ("cudnn", "batch_norm", "_thnn")):
             outputs = [each for each in tree_leaves(result) if torch.is_tensor(each)][:6]
-            call["args"] = tree_map(describe, args)
+            brief = "cudnn_rnn" in str(op)  # its weights and sizes follow from the case
+            call["args"] = tree_map(
+                describe, [None if brief and type(each) is list else each for each in args]
+            )
             call["outputs"] = [
                 {**describe(each), "request": numbers.get(each.untyped_storage().data_ptr())}
                 for each in outputs
@@ -126,6 +129,8 @@ def convolution(case, squeezed=False):
         "weight": (weight, lambda: backward(False, True, False)),
         "backward": (None, lambda: backward(True, True, case["bias"])),
     }
+    if not case["whole"]:
+        del calls["backward"]
     row = {"backend": torch._C._select_conv_backend(x, weight, bias, *rest, None).name}
     for name, (like, call) in calls.items():
         result, row[name], _ = watch(call)
@@ -227,7 +232,7 @@ def measure(phase, case):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("out", type=Path)
-    parser.add_argument("phases", nargs="+", metavar="PHASE:SECONDS")
+    parser.add_argument("phases", nargs="+", metavar="PHASE:SECONDS:CASES")
     parser.add_argument("--layers", type=Path, help="from harvest_convolutions.py")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -236,8 +241,10 @@ if __name__ == "__main__":
     allow(ALLOWANCE)
     BUFFER = torch.zeros(cudnn_cases.LARGEST, dtype=torch.uint8, device=DEVICE)
     with options.out.open("a") as out, contextlib.suppress(KeyboardInterrupt):
-        for phase, seconds in (each.split(":") for each in options.phases):
+        for phase, seconds, cases in (each.split(":") for each in options.phases):
             end = time.time() + float(seconds)
-            while time.time() < end:
+            for _ in range(int(cases)):
+                if time.time() > end:
+                    break
                 row = measure(phase, PHASES[phase][0](draws, models))
                 print(json.dumps(row, separators=(",", ":")), file=out, flush=True)
