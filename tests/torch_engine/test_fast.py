@@ -31,7 +31,7 @@ def fast(ratio=0.5, pays=True, compiles=True):
         mock.patch.object(layout._Choice, "ratio", return_value=ratio),
         mock.patch.multiple(trials, PAYS=1e9 if pays else 0, _SECONDS_PER_PASS=1e9, COMPILES=compiles),
     ):
-        tuner = Fast(lambda *event: events.append(event))
+        tuner = Fast(lambda *event: events.append(event), lambda size: events.append(("room", size)))
         tuner.events = events
 
         def call(module, *args, **kwargs):
@@ -342,6 +342,15 @@ def test_compiling_stops_when_it_does_not_pay(device, no_kernels, kernels):
         kernels.clear()
         train(model, tuner, steps=1)
     assert (reason(tuner), len(told(tuner, "compiling")), kernels) == ("no-gain", 3, {})
+
+
+def test_room_is_made_before_each_compile(no_kernels):
+    model, lower = stack("cpu", [5, 6]), no_kernels.side_effect
+    with fast() as tuner:
+        last = []
+        no_kernels.side_effect = lambda *args, **kwargs: last.append(tuner.events[-1][0]) or lower(*args)
+        train(model, tuner, steps=3)
+    assert set(last) == {"room"}
 
 
 def count(block):

@@ -71,7 +71,7 @@ def installed(engine: Engine) -> Iterator[None]:
     if engine.terms.fast:
         from trainmend.frameworks.torch.fast import Fast
 
-        fast = Fast(engine.listener.tuned)
+        fast = Fast(engine.listener.tuned, engine.make_room)
     gate = Gate(engine, switch, fast)
     with contextlib.ExitStack() as stack:
         for owner, name in (*((Tensor, name) for name in _EXPOSING), (UntypedStorage, "resize_")):

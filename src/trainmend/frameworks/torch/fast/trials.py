@@ -15,11 +15,13 @@ from trainmend.frameworks.torch.fast.compiler import Compiler
 from trainmend.frameworks.torch.fast.events import Reason, Tell
 from trainmend.frameworks.torch.fast.laps import MOST_LAPS, Lap
 from trainmend.frameworks.torch.faults import raised_by_job
+from trainmend.sizes import MIB
 
 COMPILES = torch.__version__ >= "2.10"  # before it, dynamo does not compile under a dispatch mode
 PAYS = 0.97  # compiled time over eager time
 _PER_PASS = 3
 _SECONDS_PER_PASS = 15
+_ROOM_TO_COMPILE = 192 * MIB  # the compiler's own memory, which passes through no operator
 _RACES = 3  # passes timed each way, in turns, so that a change in the machine's load falls on both
 _SCOUTS = 3  # the kinds that may be compiled at first, and for each that has paid
 _PATIENCE = 8  # passes without a timing, after which a kind's shapes are taken to have gone
@@ -49,10 +51,11 @@ class _Kind:
 
 
 class Trials:
-    def __init__(self, tell: Tell) -> None:
+    def __init__(self, tell: Tell, make_room: Callable[[int], None]) -> None:
         self.settled = False
         self.paused = False
         self._tell = tell
+        self._make_room = make_room
         self._blocks = WeakIdKeyDictionary()  # each block's kinds, by the signature of a call
         self._families: dict[Hashable, dict[Hashable, _Kind]] = {}
         self._fresh: set[int] = set()  # the families that this pass has met, by id
@@ -161,6 +164,7 @@ class Trials:
         if not kind.compiler:
             number = 1 + sum(bool(other.compiler) for other in self._kinds)
             self._tell("compiling", {"block": kind.name, "number": number, "total": len(self._kinds)})
+        self._make_room(_ROOM_TO_COMPILE)
         try:
             kind.compiler = kind.compiler or Compiler()
             result = kind.compiler.compile_and_run(block, args, kwargs, starting)

@@ -21,9 +21,9 @@ _C: Any = torch._C
 class Fast:
     """Keeps all that it knows to itself: the job's modules get no attribute and no hook."""
 
-    def __init__(self, tell: Tell) -> None:
+    def __init__(self, tell: Tell, make_room: Callable[[int], None]) -> None:
         self._layout = Layout(tell)
-        self._trials = Trials(tell)
+        self._trials = Trials(tell, make_room)
         self._met = WeakIdKeyDictionary()  # whether each model has been shown to the trials too
         self._closed = False
 
