@@ -32,6 +32,9 @@ class Listener(Protocol):
     def relieved(self, relief: Relief) -> None:
         """The optimizers run this way from now on."""
 
+    def relief_lost(self, reason: str) -> None:
+        """An optimizer cannot run that way after all. The budget stays in force for everything else."""
+
     def tuned(self, event: str, values: dict[str, object]) -> None:
         """`--fast` has changed something, or is about to."""
 

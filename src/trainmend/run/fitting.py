@@ -45,7 +45,9 @@ def fit(
     """
     language = choose_language(lang)
     budget = None if memory is None else budget_of(str(memory), "memory=")
-    narrator = Narrator(lambda text: print(f"trainmend: {notices.line(text, language)}", file=sys.stderr))
+    narrator = Narrator(
+        lambda text: print(f"trainmend: {notices.line(text, language)}", file=sys.stderr), fast
+    )
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(model, torch.nn.Module):
         raise TrainmendError(_NO_MODEL.fill(kind=type(model).__name__))

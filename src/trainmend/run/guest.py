@@ -30,7 +30,7 @@ class Guest(Narrator):
     """Also leaves a record for the supervisor."""
 
     def __init__(self, orders: Orders) -> None:
-        super().__init__(lambda text: notices.say(text, orders.language))
+        super().__init__(lambda text: notices.say(text, orders.language), orders.fast)
         self._orders = orders
         self._record = Record()
         self._meter: Meter | None = None

@@ -17,8 +17,9 @@ _STEADY_PASS = 2  # the first pass drops more than later ones, for want of a pla
 
 
 class Narrator:
-    def __init__(self, say: Callable[[Text], None]) -> None:
+    def __init__(self, say: Callable[[Text], None], fast: bool) -> None:
         self.passes = 0
+        self._cost = notices.COST_WITH_FAST if fast else notices.COST
         self._say = say
         self._said: set[Text] = set()
 
@@ -28,7 +29,7 @@ class Narrator:
     def passed(self, tally: "Tally", budget: int) -> None:
         self.passes += 1
         acted = tally.dropped and (tally.replays or tally.offloaded)
-        if self.passes < _STEADY_PASS or not acted or notices.COST in self._said or not _is_first_rank():
+        if self.passes < _STEADY_PASS or not acted or self._cost in self._said or not _is_first_rank():
             return
         sizes = {
             "budget": budget,
@@ -39,7 +40,7 @@ class Narrator:
         done = notices.OFFLOADING if tally.offloaded else notices.RECOMPUTING
         self._say_once(done, **{name: format_size(size) for name, size in sizes.items()})
         share = (tally.replay_work + tally.stalled + tally.watching) / tally.work if tally.work else 0.0
-        self._say_once(notices.COST, share=f"{max(share, 0.01):.0%}")
+        self._say_once(self._cost, share=f"{max(share, 0.01):.0%}")
 
     def exceeded(self, level: int, budget: int, judged: bool) -> None:
         if judged:
@@ -51,6 +52,9 @@ class Narrator:
     def relieved(self, relief: "Relief") -> None:
         if _is_first_rank():
             self._say_once(notices.STATE_AWAY if relief == "host" else notices.IN_PIECES)
+
+    def relief_lost(self, reason: str) -> None:
+        self._say_once(notices.RELIEF_LOST, reason=reason)
 
     def tuned(self, event: str, values: dict[str, object]) -> None:
         if _is_first_rank():

@@ -19,6 +19,10 @@ COST = Text(
     "that adds about {share} to each forward and backward pass, and changes no result.",
     "这使每次前向和反向传播多花约 {share} 的时间，不改变任何结果。",
 )
+COST_WITH_FAST = Text(
+    "that adds about {share} to each forward and backward pass.",
+    "这使每次前向和反向传播多花约 {share} 的时间。",
+)
 IN_PIECES = Text(
     "the optimizer updates a few weights at a time, since its temporaries do not fit.",
     "优化器的临时张量放不下，因此每次只更新一部分权重。",
@@ -27,6 +31,10 @@ STATE_AWAY = Text(
     "the optimizer's state does not fit. It is kept in host memory (for a job on the CPU, in a temporary "
     "file) and brought in piece by piece, which slows each update.",
     "优化器状态放不下，已改存到主机内存（CPU 任务则存到临时文件），更新时分块取回，因此每次更新会变慢。",
+)
+RELIEF_LOST = Text(
+    "the optimizer takes more memory than planned, and may pass the budget ({reason}).",
+    "优化器占用的内存比计划的多，可能超出预算（{reason}）。",
 )
 _TUNING = {
     "layout": Text("--fast: {model} runs {layout}.", "--fast：{model} 改用 {layout} 布局。"),

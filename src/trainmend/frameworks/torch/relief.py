@@ -46,7 +46,7 @@ class Reliever:
     def apply(self, device: torch.device, relief: Relief) -> None:
         if _MILDEST_FIRST.index(relief) > _MILDEST_FIRST.index(self._relief):
             self.close()
-            self._in_force.enter_context(thinned(device, relief, self._listener.stepped_aside))
+            self._in_force.enter_context(thinned(device, relief, self._listener.relief_lost))
             self._relief = relief
             self._listener.relieved(relief)
 
