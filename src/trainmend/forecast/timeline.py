@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from trainmend.forecast.peak import KINDS, changes
 from trainmend.memory.allocator import Replay
-from trainmend.memory.recording import Begin, Give, Phase, Recording, Take
+from trainmend.memory.recording import Begin, Give, Kind, Phase, Recording, Take
 
 _SAMPLES = 400
 
 
 class Sample(NamedTuple):
     phase: Phase
-    sizes: tuple[int, ...]  # in the order of `KINDS`
+    sizes: dict[Kind, int]
     reserved: int
 
 
@@ -48,7 +48,7 @@ def timeline(recording: Recording, replay: Replay, *, every_step: bool) -> Timel
             sizes[recording.blocks[event.block].kind] += change
         for phase in phases.get(index, ()):
             stacked = {**sizes, "other": sizes["other"] + replay.allocated[index] - sum(sizes.values())}
-            samples.append(Sample(phase, tuple(stacked.values()), replay.reserved[index]))
+            samples.append(Sample(phase, stacked, replay.reserved[index]))
     return tuple(samples)
 
 

@@ -27,12 +27,17 @@ _LINE = Text("line {line}: ", "第 {line} 行：")
 _FILE_AND_LINE = Text("{file}:{line}: ", "{file}:{line}：")
 
 
+class Bar(NamedTuple):
+    share: float
+    colour: str  # on a page
+
+
 class Item(NamedTuple):
     marker: str
     text: str
     code: str | None = None
     verbatim: bool = False  # the text is the user's own, and is not to be reflowed
-    bar: float | None = None  # a share of a whole, drawn between the marker and the text
+    bar: Bar | None = None  # drawn between the marker and the text
 
 
 class Outline(NamedTuple):

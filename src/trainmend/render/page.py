@@ -64,5 +64,8 @@ def _item(item: Item) -> str:
     marker = f'<span class="marker">{escape(item.marker)}</span>' if item.marker else ""
     text = f"<code>{escape(item.text)}</code>" if item.verbatim else escape(item.text)
     code = f"<pre>{escape(item.code)}</pre>" if item.code else ""
-    bar = "" if item.bar is None else f'<span class="bar"><i style="width:{item.bar:.1%}"></i></span>'
+    bar = ""
+    if item.bar:
+        fill = f"width:{item.bar.share:.1%};background:{item.bar.colour}"
+        bar = f'<span class="bar"><i style="{fill}"></i></span>'
     return f"<li>{marker}{bar}<div>{text}{code}</div></li>\n"

@@ -51,8 +51,8 @@ def _styled_lines(shown: Outline, width: int) -> Iterator[tuple[str, str]]:
 
 def _item_lines(item: Item, width: int) -> Iterator[tuple[str, str]]:
     lead = f"  {item.marker} " if item.marker else "  "
-    if item.bar is not None:
-        lead += f"{_BLOCK * round(item.bar * _BAR_WIDTH):{_BAR_WIDTH}} "
+    if item.bar:
+        lead += f"{_BLOCK * round(item.bar.share * _BAR_WIDTH):{_BAR_WIDTH}} "
     indent = " " * columns(lead)
     # Paths, log lines and code are never broken, so that they can be copied and searched for.
     for index, line in enumerate([item.text] if item.verbatim else wrap(item.text, width - len(indent))):

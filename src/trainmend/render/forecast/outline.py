@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from trainmend.forecast.result import Plan, Share
 from trainmend.language import Text
 from trainmend.memory.recording import Kind, Phase
-from trainmend.render.outline import Item, Outline, Tone, with_effect
+from trainmend.render.outline import Bar, Item, Outline, Tone, with_effect
 from trainmend.sizes import format_size
 
 KIND_NAMES: dict[Kind, Text] = {
@@ -14,6 +14,14 @@ KIND_NAMES: dict[Kind, Text] = {
     "optimizer": Text("optimizer state", "优化器状态"),
     "activations": Text("activations", "激活值"),
     "other": Text("inputs and temporaries", "输入和临时张量"),
+}
+# Okabe and Ito's colours, which people with any common colour blindness can tell apart.
+COLOURS: dict[Kind, str] = {
+    "parameters": "#0072b2",
+    "gradients": "#56b4e9",
+    "optimizer": "#009e73",
+    "activations": "#e69f00",
+    "other": "#cc79a7",
 }
 _PEAK: dict[Phase, Text] = {
     "setup": Text("At the peak, while setting up", "峰值构成（出现在初始化阶段）"),
@@ -24,6 +32,11 @@ _PEAK: dict[Phase, Text] = {
 }
 _CACHE = Text("gaps in the allocator's cache", "分配器缓存中的碎片")
 _SPARED = Text("scratch that kernels can do without", "显存紧张时算子可以不用的临时空间")
+_REPORTED = Text(
+    "PyTorch would report {allocated} allocated and {reserved} reserved{free}.",
+    "{free}PyTorch 报告的峰值将是：已分配 {allocated}，已保留 {reserved}。",
+)
+_UNLIMITED = Text(", on a card with room", "显存充足时，")
 _CONTEXT = Text("CUDA context", "CUDA 上下文")
 _MODULES = Text("By module", "按模块")
 _LINES = Text("By line", "按代码行")
@@ -43,6 +56,7 @@ _AND_MORE = Text("{cards} and {count} more", "{cards} 等 {total} 种")
 _DATA = Text("Depends on the data", "取决于数据的部分")
 _SEEN = Text("What was seen", "试运行的范围")
 
+_GREY = "#888"
 _ROWS = 3
 _NEGLIGIBLE = 0.02  # of the peak
 _LONGEST_CODE = 72
@@ -72,14 +86,20 @@ def plan_outline(plan: Plan) -> Outline:
 def _kinds(plan: Plan) -> list[Item]:
     """Rows that add up to what the job needs."""
     cache = plan.needed - plan.context - plan.peak_allocated
-    rows = [(size, KIND_NAMES[kind]) for kind, size in plan.breakdown.items()]
-    rows += [(cache, _CACHE if cache > 0 else _SPARED), (plan.context, _CONTEXT)]
+    rows = [(size, KIND_NAMES[kind], COLOURS[kind]) for kind, size in plan.breakdown.items()]
+    rows += [(cache, _CACHE if cache > 0 else _SPARED, _GREY), (plan.context, _CONTEXT, _GREY)]
     whole = max(plan.needed, plan.peak_allocated, 1)
-    return [
-        Item(_size(size), name.in_language(plan.language), bar=max(0, size) / whole)
-        for size, name in rows
+    items = [
+        Item(_size(size), name.in_language(plan.language), bar=Bar(max(0, size) / whole, colour))
+        for size, name, colour in rows
         if size
     ]
+    reported = _REPORTED.fill(
+        allocated=format_size(plan.peak_allocated),
+        reserved=format_size(plan.peak_reserved),
+        free=_UNLIMITED if plan.peak_reserved + plan.context > plan.capacity else "",
+    )
+    return [*items, Item("", reported.in_language(plan.language))]
 
 
 def _large(shares: Sequence[Share], plan: Plan) -> list[Share]:

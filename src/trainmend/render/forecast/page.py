@@ -6,6 +6,7 @@ from trainmend.forecast.result import Plan
 from trainmend.render import page
 from trainmend.render.forecast.chart import STYLE, chart
 from trainmend.render.forecast.outline import plan_outline
+from trainmend.render.outline import printable
 from trainmend.render.terminal import as_text
 
 _STYLE = """
@@ -15,14 +16,15 @@ body { overflow-wrap: anywhere; }
 li { align-items: baseline; }
 .marker { font-size: .875rem; }
 .bar { flex: 0 0 22%; height: .7rem; background: var(--shade); }
-.bar i { display: block; height: 100%; background: #888; }
+.bar i { display: block; height: 100%; }
+code { white-space: pre-wrap; }
 """
 
 
 def as_html(plan: Plan) -> str:
-    return page.as_html(plan_outline(plan), figure=chart(plan), style=_STYLE + STYLE)
+    return printable(page.as_html(plan_outline(plan), figure=chart(plan), style=_STYLE + STYLE))
 
 
 def as_fragment(plan: Plan) -> str:
     """For a notebook, whose own styles must be left alone."""
-    return f"<pre>{escape(as_text(plan_outline(plan)))}</pre>"
+    return f"<pre>{escape(as_text(plan_outline(plan)))}</pre>\n<style>{STYLE}</style>\n{chart(plan)}"
