@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from trainmend.cards import CARDS, DEFAULT, Card
 from trainmend.forecast.batches import at_batch, largest_batch
 from trainmend.forecast.coverage import describe_coverage, saw_too_little
-from trainmend.forecast.fitting import Fit, judge
+from trainmend.forecast.fitting import Fit, judge, room_on
 from trainmend.forecast.growth import growth
 from trainmend.forecast.guesses import describe_guesses
 from trainmend.forecast.headline import Situation, headline
@@ -17,6 +17,8 @@ from trainmend.forecast.timeline import timeline
 from trainmend.language import Language, Text
 from trainmend.memory.allocator import replay
 from trainmend.memory.recording import Recording, Variant
+
+_ROOMY = 1.04  # of what a job needs, for it not to be a close call
 
 
 def answer(
@@ -86,7 +88,7 @@ def answer(
         depends_on_data=said(describe_guesses(recording.guesses, at_most)),
         coverage=said(describe_coverage(recording, None if chosen else card)),
         language=language,
-        _timeline=timeline(recording, played, every_step=head.verdict == "leaks"),
+        _timeline=timeline(recording, played, room_on(card, recording), every_step=head.verdict == "leaks"),
     )
 
 
@@ -98,10 +100,10 @@ def _choose_card(recording: Recording) -> tuple[Card, Fit]:
     return card, judge(recording, card)
 
 
-def _cards_for(fit: Fit, judged: Card) -> list[Card]:
+def _cards_for(fit: Fit, judge, room_ond: Card) -> list[Card]:
     """The cards with room to spare for the job, smallest first."""
     allocator = fit.needed - judged.context
-    roomy = (card for card in CARDS if allocator * 1.03 + card.context <= card.capacity)
+    roomy = (card for card in CARDS if allocator * _ROOMY + card.context <= card.capacity)
     return sorted(roomy, key=lambda card: card.capacity)
 
 

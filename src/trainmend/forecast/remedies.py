@@ -37,8 +37,8 @@ _RUN_FAILS = Text(
     "trainmend's recomputation and offloading need {needed}.", "trainmend 的重算和卸载：仍需要 {needed}。"
 )
 _EXPAND = Text(
-    "The tensors fit, but not with the gaps between them. With expandable segments it needs {needed}{close}.",
-    "张量本身放得下，问题在于显存碎片。开启 expandable segments 后需要 {needed}{close}。",
+    "Turn on expandable segments, against fragmentation: it then needs {needed}{close}.",
+    "开启 expandable segments 以减少显存碎片：需要 {needed}{close}。",
 )
 _MIX = Text(
     "Train in mixed precision: it then needs {needed}{close}.{scale}",

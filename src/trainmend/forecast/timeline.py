@@ -17,7 +17,9 @@ class Sample(NamedTuple):
     reserved: int
 
 
-Timeline = tuple[Sample, ...]
+class Timeline(NamedTuple):
+    samples: tuple[Sample, ...]
+    limit: int  # of the allocator
 
 
 class _Span(NamedTuple):
@@ -26,7 +28,7 @@ class _Span(NamedTuple):
     stop: int
 
 
-def timeline(recording: Recording, replay: Replay, *, every_step: bool) -> Timeline:
+def timeline(recording: Recording, replay: Replay, limit: int, *, every_step: bool) -> Timeline:
     """The step of the peak. Each sample is the fullest moment of its stretch, so that peaks survive."""
     spans = _spans(recording)
     if not every_step:
@@ -49,7 +51,7 @@ def timeline(recording: Recording, replay: Replay, *, every_step: bool) -> Timel
         for phase in phases.get(index, ()):
             stacked = {**sizes, "other": sizes["other"] + replay.allocated[index] - sum(sizes.values())}
             samples.append(Sample(phase, stacked, replay.reserved[index]))
-    return tuple(samples)
+    return Timeline(tuple(samples), limit)
 
 
 def _spans(recording: Recording) -> list[_Span]:

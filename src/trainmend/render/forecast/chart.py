@@ -25,8 +25,9 @@ _RESERVED = Text("reserved by the allocator", "分配器保留的显存")
 _LIMIT = Text("limit {size}", "上限 {size}")
 _PEAK = Text("peak {size}", "峰值 {size}")
 _CAPTION = Text(
-    "GPU memory, operator by operator. The limit is {capacity} less {context} of CUDA context.",
-    "按算子执行顺序显示的显存占用。上限为 {capacity} 减去 {context} 的 CUDA 上下文。",
+    "GPU memory, operator by operator. The limit is what the allocator may take of the card's {capacity}, "
+    "beside {context} of CUDA context.",
+    "按算子执行顺序显示的显存占用。上限是 {capacity} 显存中分配器可用的部分，不含 {context} 的 CUDA 上下文。",
 )
 _STACK: tuple[Kind, ...] = ("parameters", "optimizer", "gradients", "activations", "other")  # steadiest first
 _HEIGHT = 1000
@@ -70,9 +71,9 @@ def chart(plan: Plan) -> str:
 
 class _Chart:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._samples = plan, plan._timeline
+        self._plan = plan
+        self._samples, self._limit = plan._timeline
         self._width = len(self._samples)
-        self._limit = max(0, plan.capacity - plan.context)
         most = max(sample.reserved for sample in self._samples)
         self._limit_in_view = self._limit <= most * _IN_VIEW
         self._top = max(most, self._limit if self._limit_in_view else 0) * 1.15

@@ -30,7 +30,7 @@ _PEAK: dict[Phase, Text] = {
     "update": Text("At the peak, in the optimizer's update", "峰值构成（出现在优化器更新）"),
     "validation": Text("At the peak, in validation", "峰值构成（出现在验证阶段）"),
 }
-_CACHE = Text("gaps in the allocator's cache", "分配器缓存中的碎片")
+_CACHE = Text("fragmentation, and a safety margin", "显存碎片和安全余量")
 _SPARED = Text("scratch that kernels can do without", "显存紧张时算子可以不用的临时空间")
 _REPORTED = Text(
     "PyTorch would report {allocated} allocated and {reserved} reserved{free}.",
