@@ -3,21 +3,39 @@
 An operator with no model here takes the results of its meta kernel, in order, and nothing else.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch._ops import OpOverload
 
 from trainmend.cards import Card
 from trainmend.frameworks.torch.operators import tensors_in
-from trainmend.frameworks.torch.standin.kernels import batch_norm, convolution, recurrent  # noqa: F401
+from trainmend.frameworks.torch.standin.kernels import (  # noqa: F401
+    attention,
+    attention_choice,
+    batch_norm,
+    blas,
+    composites,
+    convolution,
+    normalization,
+    pointwise,
+    recurrent,
+    reductions,
+)
 from trainmend.frameworks.torch.standin.kernels.bench import MODELS, Bench, Release, Request
+from trainmend.frameworks.torch.standin.kernels.lists import list_model
+from trainmend.frameworks.torch.standin.kernels.stock import stock
+
+
+def model_for(op: OpOverload) -> Callable[..., Any] | None:
+    """The operator's model: its own, or that of its family."""
+    return MODELS.get(op) or list_model(op)
 
 
 def rehearse(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], card: Card) -> tuple[Any, Bench]:
     """The result of a call, and its requests. Tensors on the card are meta tensors; the host's are real."""
-    bench = Bench(op, card, lambda: op(*args, **kwargs))
-    if model := MODELS.get(op):
+    bench = Bench(op, card, lambda: stock(op, args, kwargs))
+    if model := model_for(op):
         rest = op._schema.arguments[len(args) :]
         result = model(bench, *args, *(kwargs.get(each.name, each.default_value) for each in rest))
     else:

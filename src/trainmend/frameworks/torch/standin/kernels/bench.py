@@ -19,6 +19,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from trainmend.cards import Card
+from trainmend.frameworks.torch.standin.kernels.geometry import blank_like
 
 Library = Literal["cublas", "cublaslt"]
 Model = TypeVar("Model", bound=Callable[..., Any])
@@ -71,6 +72,23 @@ class Bench:
     ) -> Tensor:
         return self.take(torch.empty(shape, dtype=dtype, device="meta", memory_format=layout))
 
+    def like(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        return self.take(blank_like(tensor, dtype))
+
+    def buffer(self, size: int) -> Tensor:
+        """Request bytes, and hold them."""
+        return self.empty((size,), torch.uint8)
+
+    def dense(self, tensor: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
+        """`tensor.contiguous(layout)`, held."""
+        if tensor.is_contiguous(memory_format=layout):
+            return tensor
+        return self.empty(tensor.shape, tensor.dtype, layout)
+
+    def cast(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+        """`tensor.to(dtype)`, held."""
+        return tensor if tensor.dtype == dtype else self.like(tensor, dtype)
+
     def give(self, *tensors: Tensor) -> None:
         for tensor in tensors:
             self.steps.append(Release(self.request_of(tensor)))
@@ -85,6 +103,11 @@ class Bench:
     def scratch(self, size: int, fallbacks: tuple[int, ...] = ()) -> None:
         """Request bytes, and give them straight back."""
         self.steps += Request(size, None, fallbacks), Release(len(self.steps))
+
+    def give_copy(self, copy: Tensor, original: Tensor) -> None:
+        """Give back what `dense` or `cast` returned, if it was a copy."""
+        if copy is not original:
+            self.give(copy)
 
     def handle(self, library: Library, size: int) -> None:
         self.steps.append(Handle(library, size))
