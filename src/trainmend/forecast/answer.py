@@ -100,7 +100,7 @@ def _choose_card(recording: Recording) -> tuple[Card, Fit]:
     return card, judge(recording, card)
 
 
-def _cards_for(fit: Fit, judge, room_ond: Card) -> list[Card]:
+def _cards_for(fit: Fit, judged: Card) -> list[Card]:
     """The cards with room to spare for the job, smallest first."""
     allocator = fit.needed - judged.context
     roomy = (card for card in CARDS if allocator * _ROOMY + card.context <= card.capacity)
