@@ -1,20 +1,79 @@
-"""Whether a recorded job fits a card."""
+"""Whether a recorded job fits a card.
 
+A recording is not exact, so it must also run with a margin to spare. Near the limit, success does not
+grow steadily with room, so several limits within that margin are tried, and all must work.
+"""
+
+import math
 from dataclasses import dataclass
 
 from trainmend.cards import Card
+from trainmend.forecast.steps import continued
 from trainmend.memory.allocator import Replay, least_limit, replay
 from trainmend.memory.recording import Recording
+from trainmend.sizes import MIB
+
+_SIZE_ERROR = 0.01
+# A workspace that is refused gives way to a smaller one, so a wrong size only moves the holes that it leaves.
+_WORKSPACE_ERROR = 0.05
+_CONTEXT_ERROR = 16 * MIB
+_CLOSE = 0.04  # replays with a percent of noise in their sizes need up to this much more, or less
+_FURTHER_STEPS = (
+    2  # fragmentation may creep on after the steps that were seen; by then it has all but settled
+)
 
 
 @dataclass(frozen=True)
 class Fit:
     fits: bool
     close: bool  # the call is within the model's error, on either side
-    needed: int  # the least capacity of a card that it fits, the context included
-    replay: Replay  # on this card; `failed_at` may be set if it does not fit
+    needed: (
+        int  # the least capacity that fits, with context and margin; over the card's only if this does not
+    )
+    replay: Replay  # on this card. A job that only lacks its margin does not fit, yet has no `failed_at`
+
+
+def room_on(card: Card, recording: Recording) -> int:
+    """What the job's allocator may reserve."""
+    return max(0, min(card.capacity - card.context, int(card.capacity * recording.memory_fraction)))
+
+
+def lengthened(recording: Recording) -> Recording:
+    """What `holds` and `margin` are to be asked about."""
+    return continued(recording, _FURTHER_STEPS)
+
+
+def margin(recording: Recording, room: int) -> int:
+    workspace = max((block.size for block in recording.blocks if block.fallbacks), default=0)
+    return int(room * _SIZE_ERROR + min(workspace, room) * _WORKSPACE_ERROR) + _CONTEXT_ERROR
+
+
+def holds(recording: Recording, room: int) -> bool:
+    """Whether the job runs in `room`, and in a little less."""
+    spare = margin(recording, room)
+    for limit in room - spare, room - spare // 2, room:
+        result = replay(recording, max(0, limit))
+        if result.failed_at is not None:
+            return False
+        if not result.retries:  # it never met the limit, so a higher one changes nothing
+            break
+    return True
 
 
 def judge(recording: Recording, card: Card) -> Fit:
-    needed = least_limit(recording) + card.context
-    return Fit(needed <= card.capacity, False, needed, replay(recording, card.capacity - card.context))
+    longer, room = lengthened(recording), room_on(card, recording)
+    fits = holds(longer, room)
+    least = least_limit(longer)
+    wanted = _with_margin(longer, least)
+    # Where the two disagree, the card is among limits of which some work and some do not.
+    close = fits != (wanted <= room) or least * (1 - _CLOSE) <= room <= wanted * (1 + _CLOSE)
+    wanted = min(wanted, room) if fits else wanted if wanted > room else _with_margin(longer, room)
+    needed = max(wanted + card.context, math.ceil(wanted / max(recording.memory_fraction, 1e-6)))
+    return Fit(fits, close, min(needed, card.capacity) if fits else needed, replay(recording, room))
+
+
+def _with_margin(recording: Recording, limit: int) -> int:
+    room = limit
+    while limit and (short := limit + margin(recording, room) - room) > 0:
+        room += short
+    return room
