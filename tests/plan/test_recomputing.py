@@ -81,6 +81,7 @@ def test_a_graph_that_outlives_an_update():
         job.begin(phase, step)
     for block in reversed(saved):
         job.give(job.compute([block], 256 * MIB), block)
+    job.begin("update", 1)
     assert with_run(job, card_with(3 * GIB)).slowdown > 1
 
 
