@@ -160,7 +160,7 @@ def _notes(case: Situation, verdict: Verdict) -> Iterator[Text]:
         yield _GROWS.fill(at=at(case.growth.line), size=format_size(case.growth.size))
     if case.recording.memory_fraction < 1:
         yield _FRACTION.fill(fraction=case.recording.memory_fraction)
-    if case.largest_batch:
+    if case.largest_batch and verdict != "leaks":
         batch = case.recording.batch_size
         yield _LARGEST.fill(largest=case.largest_batch, yours=_YOURS.fill(batch=batch) if batch else "")
 

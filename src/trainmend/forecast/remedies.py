@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from trainmend.cards import CARDS, Card
 from trainmend.forecast.batches import at_batch
-from trainmend.forecast.fitting import Fit, judge
+from trainmend.forecast.fitting import Fit, judge, room_on
+from trainmend.forecast.levels import levels
 from trainmend.forecast.recomputing import smallest, with_run
 from trainmend.forecast.result import Remedy
 from trainmend.language import Language, Text
@@ -113,6 +114,8 @@ class Adviser:
     def _expand(self) -> Remedy | None:
         settings = self.recording.allocator_settings
         if _EXPANDABLE in settings.replace(" ", ""):
+            return None
+        if max(levels(self.recording)) > room_on(self.card, self.recording):
             return None
         settings = f"{settings},{_EXPANDABLE}".lstrip(",")
         fit = judge(replace(self.recording, allocator_settings=settings), self.card)

@@ -18,6 +18,12 @@ li { align-items: baseline; }
 .bar { flex: 0 0 22%; height: .7rem; background: var(--shade); }
 .bar i { display: block; height: 100%; }
 code { white-space: pre-wrap; }
+@media (max-width: 30rem) {
+  body { font-size: .875rem; margin-top: 1rem; }
+  h1 { font-size: 1.15rem; }
+  code, pre, .marker { font-size: .75rem; }
+  .bar { flex-basis: 15%; }
+}
 """
 
 
