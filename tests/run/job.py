@@ -6,6 +6,7 @@ import json
 import os
 from pathlib import Path
 
+import pynvml
 import torch
 import torch._dynamo  # optimizers load it later; it belongs in the baseline
 from torch import nn
@@ -26,6 +27,15 @@ batch = 16 if device == "cpu" else 512
 def status(name):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(name))
+
+
+def on_card():
+    """Where the driver does not say which process holds what, the card must be otherwise idle."""
+    pynvml.nvmlInit()
+    card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
+    listed = {each.pid: each.usedGpuMemory for each in pynvml.nvmlDeviceGetComputeRunningProcesses(card)}
+    free, total = torch.cuda.mem_get_info()
+    return listed.get(os.getpid()) or total - free
 
 
 baseline = status("VmRSS")
@@ -71,8 +81,7 @@ for tensor in model.state_dict().values():
 if device == "cpu":
     peak = status("VmHWM") - baseline
 else:
-    free, total = torch.cuda.mem_get_info()
-    peak = total - free - torch.cuda.memory_reserved() + torch.cuda.max_memory_reserved()
+    peak = on_card() - torch.cuda.memory_reserved() + torch.cuda.max_memory_reserved()
 if os.environ.get("RANK", "0") == "0":
     print(json.dumps({"digest": digest.hexdigest(), "peak": peak}))
 if "RANK" in os.environ:

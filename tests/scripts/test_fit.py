@@ -38,6 +38,7 @@ assert shell.ev("status('VmHWM')") - baseline <= smallest << 20
 
 
 def test_a_refused_cell_runs_with_the_size_that_it_was_told(tmp_path):
+    pytest.importorskip("IPython")
     environment = ENVIRONMENT | {"IPYTHONDIR": str(tmp_path)}
     command = [sys.executable, "-c", NOTEBOOK]
     done = subprocess.run(command, cwd=TESTS, env=environment, capture_output=True, text=True, timeout=600)

@@ -96,7 +96,9 @@ class CudaMeter:
         freed = self._stats()["allocated_bytes"]["all"]["freed"]
         result = call()
         self._follow_context()
-        return result, self._stats()["allocated_bytes"]["all"]["freed"] - freed
+        # Each is an upper bound. Resetting the allocator's peak would be exact, but the job may read it.
+        after = self._stats()["allocated_bytes"]["all"]
+        return result, min(after["freed"] - freed, after["peak"] - after["current"])
 
     def clock(self) -> float:
         torch.cuda.current_stream(self._device).synchronize()

@@ -33,7 +33,9 @@ class Unsupported(Exception):
 
 
 def _searches_for_a_kernel(traits: Traits) -> bool:
-    return traits.name in ("convolution", "convolution_backward") and torch.backends.cudnn.benchmark
+    """At its first call on a GPU: cuDNN if the job has asked it to, and Triton always."""
+    convolves = traits.name in ("convolution", "convolution_backward")
+    return traits.compiled or (convolves and torch.backends.cudnn.benchmark)
 
 
 class Engine:
@@ -199,7 +201,9 @@ class Engine:
         if footprint.measured:
             return timed()
         if session.device.type == "cuda" and _searches_for_a_kernel(step.traits):
-            kernel(*args, **kwargs)  # cuDNN's search takes whatever is free, which is not what the call needs
+            kernel(*args, **kwargs)  # what the search takes is not what the call needs
+            if step.draw:
+                step.draw.rewind()
         result, step.scratch = meter.measure(timed if step.timed else lambda: kernel(*args, **kwargs))
         return result
 
@@ -223,8 +227,8 @@ class Engine:
         if self.session:
             self.session.budget.meter.relent()
             self.session.keeper.give_all_back()
+        link = link_for(device) if self.terms.offload else None  # first: a cap may refuse its trial copy
         budget = Budget(self.terms.budget, self._meter_for(device), self.listener)
-        link = link_for(device) if self.terms.offload else None
         self.session = Session(device, budget, link, self._reliever)
         return self.session
 

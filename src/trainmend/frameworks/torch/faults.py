@@ -10,6 +10,8 @@ import torch
 
 _OURS = str(Path(__file__).parents[2])
 _PLUMBING = (_OURS, torch._ops.__file__, contextlib.__file__)
+# The second is how a convolution ends when the workspace of each of cuDNN's kernels is refused.
+_REFUSALS = ("DefaultCPUAllocator: ", "unable to find an engine")
 
 
 def raised_by_job(error: BaseException) -> bool:
@@ -26,7 +28,7 @@ def raised_by_job(error: BaseException) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator: " in str(error)
+    return isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _REFUSALS)
 
 
 def without_our_frames(frames: TracebackType | None) -> TracebackType | None:

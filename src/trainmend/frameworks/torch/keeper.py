@@ -28,7 +28,7 @@ def _alive(block: Block) -> list[Saved]:
 
 class Keeper:
     def __init__(self, device: torch.device, budget: Budget, link: Link | None) -> None:
-        self.tape = Tape(device, self._rewritten)
+        self.tape = Tape(device, self._rewritten, self._insist)
         self.scheduler = Scheduler(self, link)
         self.advisor = Advisor(self.in_use, link.host if link else None)
         self.count = 0  # saved tensors that autograd still holds
@@ -193,6 +193,15 @@ class Keeper:
     def cornered(self, need: int) -> None:
         self._budget.reached(self._budget.meter.used() + need)
 
+    def _insist(self, make: Callable[..., T], /, *args: Any) -> T:
+        """Nothing can be dropped in the middle of the tape's work, so the cap gives way for this pass."""
+        try:
+            return make(*args)
+        except RuntimeError as error:
+            if not (is_out_of_memory(error) and self._budget.meter.relent()):
+                raise
+        return make(*args)
+
     def _entrust(self, handle: Saved) -> None:
         tensor = handle.tensor()
         if not is_dense(tensor):
@@ -235,7 +244,7 @@ class Keeper:
         self.scheduler.drop(block)
         if not isinstance(block.op, Call) and block.copy is None:
             # A source from now on, for the replays that read it.
-            block.op, block.data = None, copy_of(storage)
+            block.op, block.data = None, self._insist(copy_of, storage)
 
     def _cost_of_outliving(self) -> tuple[int, int]:
         """Bytes to keep a leftover graph's saved tensors as they are, and to copy their sources."""

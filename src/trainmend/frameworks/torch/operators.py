@@ -63,6 +63,7 @@ class Traits:
     fills: bool
     pointwise: bool
     region: bool
+    compiled: bool  # a region, or its backward
     arguments: tuple[str, ...]
 
     @property
@@ -123,6 +124,7 @@ def _read_traits(func: OpOverload) -> Traits:
         fills=name in _FILLS,
         pointwise=torch.Tag.pointwise in func.tags,
         region=region,
+        compiled=func.namespace == "trainmend",
         arguments=names,
     )
 

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -22,7 +22,13 @@ from trainmend.frameworks.torch.storages import (
 )
 from trainmend.memory.graph import Op, Value
 
+T = TypeVar("T")
 _TINY = 4096
+
+
+class Insist(Protocol):
+    def __call__(self, make: Callable[..., T], /, *args: Any) -> T:
+        """Run a call that takes memory for our own books, which the budget's cap must not refuse."""
 
 
 class ReplayError(RuntimeError):
@@ -36,13 +42,16 @@ class ReplayError(RuntimeError):
 
 
 class Tape:
-    def __init__(self, device: torch.device, on_rewrite: Callable[[Block, UntypedStorage], None]) -> None:
+    def __init__(
+        self, device: torch.device, on_rewrite: Callable[[Block, UntypedStorage], None], insist: Insist
+    ) -> None:
         self.device = device
         # Native extensions write to memory behind the dispatcher's back. While auditing, checksums
         # find them out, and the operators whose results they write to stay under audit for good.
         self.auditing = True
         self._distrusted: set[str] = set()
         self._on_rewrite = on_rewrite
+        self._insist = insist
         self._made: weakref.WeakKeyDictionary[UntypedStorage, Block] = weakref.WeakKeyDictionary()
         self._sources: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()
 
@@ -153,7 +162,7 @@ class Tape:
             self._detach(block)
             self._on_rewrite(block, storage)
         elif block := self._sources.pop(id(storage), None):
-            block.data = copy_of(storage)
+            block.data = self._insist(copy_of, storage)
 
     def is_source(self, storage: UntypedStorage) -> bool:
         return id(storage) in self._sources
@@ -177,17 +186,17 @@ class Tape:
         block = self.find(storage)
         if block is None and not storage.resizable() and not is_weight(tensor):
             # NumPy, or another process, shares this memory and can write to it at any time.
-            copy, geometry = snapshot(tensor)
+            copy, geometry = self._insist(snapshot, tensor)
             return Argument(Block(copy), geometry)
         if block is None and (block := self._sources.get(id(storage))) is None:
             block = self._sources[id(storage)] = Block(storage)
-            block.checksum = checksum(storage) if self.auditing else None
+            block.checksum = self._insist(checksum, storage) if self.auditing else None
         return Argument(block, Geometry.of(tensor))
 
     def _attach(self, block: Block, storage: UntypedStorage) -> Block:
         block.live = weakref.ref(storage)
         audited = self.auditing or (isinstance(block.op, Call) and block.op.traits.name in self._distrusted)
-        block.checksum = checksum(storage) if audited else None
+        block.checksum = self._insist(checksum, storage) if audited else None
         self._made[storage] = block
         return block
 
@@ -200,5 +209,5 @@ class Tape:
         if (storage := block.storage()) is None:
             return False
         return storage.nbytes() != block.size or (
-            block.checksum is not None and block.checksum != checksum(storage)
+            block.checksum is not None and block.checksum != self._insist(checksum, storage)
         )
