@@ -25,6 +25,10 @@ class ResidentGauge:
     """The kernel's high-water mark of resident size."""
 
     pid = None
+    tells_apart = True
+
+    def follow(self, pid):
+        self.pid = pid
 
     def turn(self):
         return contextlib.nullcontext()
@@ -58,10 +62,16 @@ class CardGauge:
     """
 
     pid = None
+    tells_apart = False  # whether the driver says what this one process holds
 
     def __init__(self, handle):
         self._handle = handle
         self._held = self._peak = 0
+
+    def follow(self, pid):
+        self.pid = pid
+        if listed := self._listed():
+            self.tells_apart, self._held, self._peak = True, listed, listed
 
     @contextlib.contextmanager
     def turn(self):

@@ -21,12 +21,14 @@ class Race:
         self._arguments = [*(job.on_gpu if device.on_gpu else job.on_cpu).split(), *options.job_arguments]
         self._baseline = self._plain_results = None
         self._plain_seconds = []
+        self._start_together = False
 
     def outcomes(self):
         """The plain run's first, and then each contender's as its group finishes."""
         try:
             with self._start(PLAIN) as plain:
                 plain.step(self._options.warm_up)
+                self._start_together = plain.gauge.tells_apart
                 self._baseline = self._measure_baseline(plain)
                 groups, too_large = self._split(self._entries())
                 for group in groups:
@@ -139,7 +141,7 @@ class Race:
         runners = []
         for outcome in outcomes:
             runners.append(stack.enter_context(self._start(outcome.contender)))
-            if self._device.on_gpu:  # the card's growth must be one process's at a time
+            if not self._start_together:  # the card's growth must be one process's at a time
                 with _noting_failure(outcome):
                     runners[-1].wait_until_built()
         for outcome, runner in zip(outcomes, runners, strict=True):

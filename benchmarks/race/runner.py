@@ -87,7 +87,8 @@ class Runner:
         if self.resident_at_start is None:
             with self.gauge.turn():
                 hello = self._answer()
-            self.gauge.pid, self.resident_at_start = hello["pid"], hello["resident"]
+            self.gauge.follow(hello["pid"])
+            self.resident_at_start = hello["resident"]
 
     def step(self, count=1):
         self.wait_until_built()
