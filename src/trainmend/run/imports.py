@@ -10,11 +10,47 @@ from typing import Any
 from trainmend.memory import resident
 
 
-class ImportWatcher:
-    """A finder for `sys.meta_path` that finds nothing of its own."""
+class AfterImport:
+    """A finder for `sys.meta_path` that finds nothing of its own, and calls back once a module has run."""
 
     def __init__(self, after_import: Mapping[str, Callable[[], None]]) -> None:
         self._after_import = after_import
+        self._finding: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self._after_import or name in self._finding:
+            return None
+        self._finding.add(name)  # another finder of this kind would ask us in turn
+        try:
+            others = (finder for finder in sys.meta_path if finder is not self)
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        finally:
+            self._finding.discard(name)
+        if spec and spec.loader and not isinstance(spec.loader, type):
+            self._follow(spec.loader, name)
+        return spec
+
+    def _follow(self, loader: Any, name: str) -> None:
+        execute = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == name:
+                self._imported(name)
+
+        loader.exec_module = exec_module
+
+    def _imported(self, name: str) -> None:
+        self._after_import[name]()
+
+
+class ImportWatcher(AfterImport):
+    """Also keeps count of the memory that imports take."""
+
+    def __init__(self, after_import: Mapping[str, Callable[[], None]]) -> None:
+        super().__init__(after_import)
         self._measurable = resident.supported()
         self._libraries = self._last_size = resident.resident_size() if self._measurable else 0
         self._outermost = ""
@@ -32,24 +68,11 @@ class ImportWatcher:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         self._account(name)
-        if name not in self._after_import:
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec and spec.loader and not isinstance(spec.loader, type):
-            self._follow(spec.loader, name)
-        return spec
+        return super().find_spec(name, path, target)
 
-    def _follow(self, loader: Any, name: str) -> None:
-        execute = loader.exec_module
-
-        def exec_module(module: ModuleType) -> None:
-            execute(module)
-            if module.__name__ == name:
-                self._after_import[name]()
-                self._account(name)
-
-        loader.exec_module = exec_module
+    def _imported(self, name: str) -> None:
+        super()._imported(name)
+        self._account(name)
 
     def _account(self, name: str) -> None:
         """Growth between two imports is a library's if both are made while that library is loading."""
