@@ -82,3 +82,6 @@ def test_fragmentation_after_the_steps_that_were_seen():
     job.begin("forward", 2)
     assert replay(job, 600 * MIB).failed_at is None
     assert not judge(job, card_with(600 * MIB)).fits
+    assert judge(job, card_with(600 * MIB)).close
+    job.coverage.steps = 2  # and the script ended there
+    assert judge(job, card_with(600 * MIB)).fits

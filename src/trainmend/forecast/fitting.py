@@ -39,8 +39,10 @@ def room_on(card: Card, recording: Recording) -> int:
 
 
 def lengthened(recording: Recording) -> Recording:
-    """What `holds` and `margin` are to be asked about."""
-    return continued(recording, _FURTHER_STEPS)
+    """The job's requests, with some of the steps that the dry run cut off."""
+    seen = recording.coverage
+    whole = seen.steps and seen.ending == "finished" and not seen.shortened_loaders
+    return continued(recording, 0 if whole else _FURTHER_STEPS)
 
 
 def margin(recording: Recording, room: int) -> int:
@@ -62,14 +64,15 @@ def holds(recording: Recording, room: int) -> bool:
 
 def judge(recording: Recording, card: Card) -> Fit:
     longer, room = lengthened(recording), room_on(card, recording)
-    fits = holds(longer, room)
+    fits, played = holds(longer, room), replay(recording, room)
     least = least_limit(longer)
     wanted = _with_margin(longer, least)
-    # Where the two disagree, the card is among limits of which some work and some do not.
-    close = fits != (wanted <= room) or least * (1 - _CLOSE) <= room <= wanted * (1 + _CLOSE)
+    # Where these disagree, the card is among limits of which some work and some do not.
+    disputed = not fits == (wanted <= room) == (played.failed_at is None)
+    close = disputed or least * (1 - _CLOSE) <= room <= wanted * (1 + _CLOSE)
     wanted = min(wanted, room) if fits else wanted if wanted > room else _with_margin(longer, room)
     needed = max(wanted + card.context, math.ceil(wanted / max(recording.memory_fraction, 1e-6)))
-    return Fit(fits, close, min(needed, card.capacity) if fits else needed, replay(recording, room))
+    return Fit(fits, close, min(needed, card.capacity) if fits else needed, played)
 
 
 def _with_margin(recording: Recording, limit: int) -> int:
