@@ -64,13 +64,15 @@ class Backstop:
             from urllib.parse import unquote
 
             name, _, query = name.removeprefix("file:").partition("?")
-            name = "" if "mode=memory" in query else unquote(name)
+            name = "" if "mode=memory" in query or "immutable=1" in query else unquote(name)
         if name not in ("", ":memory:"):
             self._check("sqlite3.connect", name, True, None)
 
     def _change(self, event: str, *arguments: Any) -> None:
         follow, paths = _CHANGES[event]
         if _called_by(Files._adjust):  # the event does not say that a link is not followed
+            return
+        if event == "os.truncate" and isinstance(arguments[0], int):  # was checked when it was opened
             return
         for path, folder in paths:
             self._check(event, arguments[path], follow, None if folder is None else arguments[folder])

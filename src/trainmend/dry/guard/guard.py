@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
 
 from trainmend.dry.guard import backstop, downloads, landlock, real, trackers
 from trainmend.dry.guard.files import Files
@@ -16,27 +15,27 @@ from trainmend.dry.guard.network import Network
 from trainmend.dry.guard.overlay import Overlay
 from trainmend.dry.guard.patching import Libraries
 from trainmend.dry.guard.processes import Processes
-from trainmend.dry.guard.stopping import Unguarded
+from trainmend.dry.guard.stopping import Stopper
 from trainmend.dry.guard.view import View
 
 
 class Guard:
     """Once it is installed, only `scratch` and descriptors that are already open can really be written.
 
-    `on_stop` hears the reason before `Unguarded` is raised, in the thread or the forked process that made
-    the call. It need not return.
+    `on_stop` hears the reason before `Unguarded` is raised, in the thread that made the call. If that is
+    in a forked process, the same then happens in the main thread of this one. It need not return.
     """
 
     def __init__(self, scratch: Path, on_stop: Callable[[str], None]) -> None:
         self._scratch = os.path.realpath(scratch)
-        self._on_stop = on_stop
+        self._stopper = Stopper(on_stop, os.path.join(self._scratch, "stopped"))
         self._temporary, store = (os.path.join(self._scratch, name) for name in ("tmp", "overlay"))
         os.makedirs(self._temporary, exist_ok=True)
         os.makedirs(store, exist_ok=True)
         self._ledger = Ledger(os.path.join(self._scratch, "ledger"))
         self._view = View(self._scratch, self._ledger)
-        self._overlay = Overlay(self._view, store, self._stop)
-        self._network = Network(self._view, self._stop)
+        self._overlay = Overlay(self._view, store, self._stopper.stop)
+        self._network = Network(self._view, self._stopper.stop)
         self._native = Native(self._overlay, self._network.refuse)
         self.confined = False  # whether the system, too, refuses writes to the user's files
 
@@ -46,14 +45,15 @@ class Guard:
         os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._temporary))
         tempfile.tempdir = self._temporary
         libraries = Libraries()
-        processes = Processes(self._view, self.writable, self._stop)
+        processes = Processes(self._view, self.writable, self._stopper)
         Files(self._overlay, self._temporary).install()
+        self._stopper.install()
         processes.install(libraries)
         self._native.install(libraries)
         self._network.install(libraries)
         trackers.disable(libraries, self._ledger, self._temporary)
         libraries.watch()
-        files = backstop.Backstop(self._view, self._stop)
+        files = backstop.Backstop(self._view, self._stopper.stop)
         backstop.listen({**files.checks(), **self._network.checks(), **processes.checks()})
         self.confined = landlock.confine(self._scratch)
 
@@ -99,7 +99,3 @@ class Guard:
     def readable(self, path: str | os.PathLike[str]) -> str:
         """Where this path's content is now."""
         return self._view.readable(path)
-
-    def _stop(self, reason: str) -> NoReturn:
-        self._on_stop(reason)
-        raise Unguarded(reason)

@@ -80,6 +80,8 @@ _OPENINGS = (
     Opening("tables.file", "File.__init__", 1, "filename", _by_mode(2)),
     Opening("soundfile", "SoundFile.__init__", 1, "file", _by_mode(2)),
     Opening("lmdb", "open Environment", 0, "path", _lmdb),
+    Opening("cv2", "VideoWriter.open", 1, "filename", WRITE),
+    Opening("cv2", "VideoCapture.open", 1, "filename", READ),
     Opening("cv2", "imwrite imwritemulti VideoWriter", 0, "filename", WRITE),
     Opening("cv2", "imread imreadmulti VideoCapture", 0, "filename", READ),
     Opening("onnxruntime", "InferenceSession.__init__", 1, "path_or_bytes", READ),
@@ -104,6 +106,7 @@ _OPENINGS = (
     Opening("pyarrow.dataset", "write_dataset", 1, "base_dir", FOLDER),
 )
 
+_SQLITE_LOGS = ("-wal", "-journal")
 _REMOTE = re.compile(r"(?!file:)\w\w+://[^/]*")
 
 
@@ -173,11 +176,18 @@ class Native:
         if name.startswith("file:"):
             path, _, query = name.removeprefix("file:").partition("?")
             if path not in ("", ":memory:") and "mode=memory" not in query:
-                call.set(0, "database", f"file:{quote(self._database(unquote(path)))}?{query}")
+                call.set(0, "database", self._uri(unquote(path), query))
                 call.set(7, "uri", True)
         elif name not in ("", ":memory:"):
             call.set(0, "database", self._database(name))
         return call.make(original)
+
+    def _uri(self, path: str, query: str) -> str:
+        location = self._view.readable(path)
+        at_rest = not any(real.status(location + suffix) for suffix in _SQLITE_LOGS)
+        if "mode=ro" in query and at_rest and not self._view.ours(location):
+            return f"file:{quote(location)}?{query}&immutable=1"  # makes no files beside it, so needs no copy
+        return f"file:{quote(self._database(path))}?{query}"
 
     def _database(self, path: str) -> str:
         """A copy even for a reader, which may replay the log of changes that lies beside the file."""
@@ -191,7 +201,7 @@ class Native:
                 copy = self._overlay.copy(place, keep=True)
             except OSError:
                 return self._view.gone + ".db"
-            for suffix in ("-wal", "-journal"):
+            for suffix in _SQLITE_LOGS:
                 if real.status(place.location + suffix):
                     with (
                         real.open(place.location + suffix, "rb") as log,

@@ -13,6 +13,8 @@ from trainmend.run.imports import AfterImport
 
 Around = Callable[..., Any]  # takes the original, then the arguments of the call
 
+_IMMUTABLE, _INHERITABLE = 1 << 8, 1 << 10  # flags of a type
+
 # These keep file functions in classes and in default arguments, too.
 _HOARDERS = ("glob", "pathlib", "pathlib._local", "tempfile")
 
@@ -38,7 +40,10 @@ def _stand_in(original: type, around: Around) -> type:
     """For a native class that cannot be changed: makes instances of it, and counts them as its own."""
 
     def call(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-        return around(original if cls is stand_in else functools.partial(type.__call__, cls), *args, **kwargs)
+        return around(original, *args, **kwargs) if cls is stand_in else type.__call__(cls, *args, **kwargs)
+
+    def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:  # for subclasses
+        around(super(stand_in, self).__init__, *args, **kwargs)
 
     def counts(check: str) -> Callable[[type, Any], Any]:
         return lambda cls, other: getattr(type, check)(original if cls is stand_in else cls, other)
@@ -48,9 +53,9 @@ def _stand_in(original: type, around: Around) -> type:
         **{name: counts(name) for name in ("__instancecheck__", "__subclasscheck__")},
     }
     meta = type("StandIn", (type(original),), methods)
-    inheritable = original.__flags__ & (1 << 10)
-    body = {"__module__": original.__module__, "__doc__": original.__doc__}
-    stand_in: type = meta(original.__name__, (original,) if inheritable else (), body)
+    inheritable = original.__flags__ & _INHERITABLE
+    body = {"__module__": original.__module__, "__doc__": original.__doc__, "__init__": initialize}
+    stand_in: Any = meta(original.__name__, (original,) if inheritable else (), body)
     return stand_in
 
 
@@ -68,7 +73,7 @@ def wrap(original: Any, around: Around, method: bool = False) -> Any:
 
 
 def patch(module: ModuleType, attribute: str, around: Around) -> None:
-    """`attribute` may be dotted. One that this version of the library lacks is passed over."""
+    """`attribute` may be dotted. One that this version lacks, or that cannot be set, is passed over."""
     *parents, name = attribute.split(".")
     owner: Any = module
     for parent in parents:
@@ -77,6 +82,8 @@ def patch(module: ModuleType, attribute: str, around: Around) -> None:
         return
     if not isinstance(owner, type):
         setattr(owner, name, wrap(original, around))
+    elif owner.__flags__ & _IMMUTABLE:
+        return
     elif isinstance(vars(owner).get(name), staticmethod):
         setattr(owner, name, staticmethod(wrap(original, around)))
     else:

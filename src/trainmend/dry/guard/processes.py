@@ -16,7 +16,7 @@ from trainmend.dry.guard.backstop import Checks
 from trainmend.dry.guard.patching import Call, Libraries, patch, replace_everywhere
 from trainmend.dry.guard.permit import Permit
 from trainmend.dry.guard.shell import Command
-from trainmend.dry.guard.stopping import Stop
+from trainmend.dry.guard.stopping import Stopper
 from trainmend.dry.guard.view import View
 
 _Function = Callable[..., Any]
@@ -42,10 +42,10 @@ def _words(command: Any) -> list[str]:
 
 
 class Processes:
-    def __init__(self, view: View, writable: Callable[[str, bool], str], stop: Stop) -> None:
+    def __init__(self, view: View, writable: Callable[[str, bool], str], stopper: Stopper) -> None:
         self._view = view
         self._writable = writable
-        self._stop = stop
+        self._stop, self._is_alarm = stopper.stop, stopper.is_alarm
         self._permit = Permit()
         self._children: set[int] = set()
 
@@ -162,8 +162,8 @@ class Processes:
             self._refuse(_words(arguments[position] or arguments[0]))
 
     def _kill(self, process: int, signal: int) -> None:
-        only_asks = signal == 0 and sys.platform != "win32"
-        if not only_asks and process != os.getpid() and process not in self._children:
+        harmless = (signal == 0 and sys.platform != "win32") or self._is_alarm(process, signal)
+        if not harmless and process != os.getpid() and process not in self._children:
             self._stop(f"os.kill({process}, {int(signal)})")
 
     def _kill_group(self, group: int, signal: int) -> None:

@@ -1,0 +1,150 @@
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
+
+import pytest
+from plan.guarded import dry, project
+
+CLIENTS = {
+    "urllib": """
+        from urllib.request import Request, urlopen
+        def ask(method, path, body=None):
+            return urlopen(Request(url + path, body, method=method)).read()
+    """,
+    "requests": """
+        import requests
+        session = requests.Session()
+        def ask(method, path, body=None):
+            return session.request(method, url + path, data=body).content
+    """,
+    **{
+        httpx: f"""
+        import {httpx}
+        client = {httpx}.Client()
+        def ask(method, path, body=None):
+            return client.request(method, url + path, content=body).content
+        """
+        for httpx in ("httpx", "httpx2")
+    },
+}
+
+
+class Recorder(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def answer(self):
+        self.server.heard.append(f"{self.command} {self.path}")
+        self.send_response(200)
+        for header in (("Content-Length", "2"), ("ETag", '"abc"'), ("X-Repo-Commit", "1" * 40)):
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else b"{}")
+
+    do_GET = do_HEAD = do_POST = do_PUT = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
+        server.heard, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return project(tmp_path / "project")
+
+
+@pytest.mark.parametrize("client", [name for name in CLIENTS if find_spec(name)])
+def test_only_downloads_pass_and_only_until_values_are_made_up(folder, server, client):
+    script = """
+        assert ask("GET", "/data") == b"{}"
+        fails(ConnectionError, ask, "POST", "/runs", b"config")
+        fails(ConnectionError, ask, "GET", "/search", b"body")
+        guard.seal()
+        fails(ConnectionError, ask, "GET", "/notify?loss=0.1")
+        os.environ["HF_ENDPOINT"] = url
+        assert ask("GET", "/model") == b"{}"
+        fails(ConnectionError, ask, "PUT", "/model", b"weights")
+    """.replace("ConnectionError", "ConnectionError" if "httpx" in client else "OSError")
+    outcome = dry(folder, CLIENTS[client].rstrip(" ") + script, before=f"url = {server.url!r}")
+    assert server.heard == ["GET /data", "GET /model"]
+    assert outcome.blocked == ["127.0.0.1"]
+
+
+def test_sockets_reach_only_the_process_itself(folder, server):
+    dry(
+        folder,
+        f"""
+        import asyncio, http.client, socket
+        address = {server.server_address}
+        fails(ConnectionError, socket.create_connection, address)
+        fails(ConnectionError, socket.socket(type=socket.SOCK_DGRAM).sendto, b"loss:0.1", address)
+        fails(ConnectionError, asyncio.run, asyncio.open_connection(*address))
+        fails(Unguarded, socket.socket(socket.AF_UNIX).bind, "out/socket")
+
+        kept = http.client.HTTPConnection(*address)
+        kept.request("GET", "/data")
+        kept.getresponse().read()
+        kept.putrequest("POST", "/runs")
+        fails(ConnectionError, kept.endheaders)
+
+        own = socket.create_server(("127.0.0.1", 0))
+        socket.create_connection(own.getsockname())
+        """,
+    )
+    assert server.heard == ["GET /data"]
+
+
+def test_the_hub_gives_models_and_takes_none(folder, server):
+    outcome = dry(
+        folder,
+        """
+        import huggingface_hub as hub
+        guard.seal()
+        assert Path(hub.hf_hub_download("org/model", "config.json")).read_text() == "{}"
+        guard.reset()
+        assert Path(hub.hf_hub_download("org/model", "config.json", local_files_only=True)).read_text() == "{}"
+        name = hub.create_repo("me/model", exist_ok=True).repo_id
+        hub.HfApi().upload_folder(repo_id=name, folder_path="out", run_as_future=True).result()
+        hub.upload_file(repo_id=name, path_or_fileobj="out/best.pt", path_in_repo="best.pt")
+        """,
+        HF_ENDPOINT=server.url,
+        HF_HOME=str(folder / "huggingface"),
+        HF_HUB_CACHE=str(folder / "huggingface" / "hub"),
+    )
+    assert {request.split()[0] for request in server.heard} == {"GET", "HEAD"}
+    assert (outcome.blocked, outcome.diverted) == (["Hugging Face Hub"], [])
+
+
+TRACKERS = {
+    "wandb": """
+        import wandb
+        wandb.login(key="0" * 40)
+        run = wandb.init(project="p", mode="online", config={"lr": 1})
+        wandb.log({"loss": 0.1})
+        assert wandb.config.lr == 1
+        run.finish()
+    """,
+    "mlflow": """
+        import mlflow
+        mlflow.set_tracking_uri(os.environ["MLFLOW_TRACKING_URI"])
+        mlflow.set_experiment("p")
+        with mlflow.start_run():
+            mlflow.log_metric("loss", 0.1)
+            mlflow.log_artifact("out/best.pt")
+    """,
+}
+
+
+@pytest.mark.parametrize("tracker", TRACKERS)
+def test_a_script_goes_on_without_its_tracker(folder, server, tracker):
+    if not find_spec(tracker):
+        pytest.skip(f"needs {tracker}")
+    outcome = dry(folder, TRACKERS[tracker], WANDB_BASE_URL=server.url, MLFLOW_TRACKING_URI=server.url)
+    assert (server.heard, outcome.blocked, outcome.stops) == ([], [tracker], [])
