@@ -148,6 +148,12 @@ def test_a_bound_is_given_apart(worst_batch, verdict):
     assert "loss.py:7" in plan.depends_on_data[0]
 
 
+def test_selections_that_hardly_matter_take_one_sentence():
+    plan = plan_for(training(guesses=[MASK]), card_of(8), rerun=lambda variant: training())
+    (said,) = plan.depends_on_data
+    assert said.startswith("Sizes at loss.py:7 depend on the data, but hardly matter")
+
+
 def test_a_worst_case_that_broke_off_is_no_bound():
     broken = training(steps=1, coverage=Coverage(ending="failed"))
     plan = plan_for(training(guesses=[MASK]), card_of(8), rerun=lambda variant: broken)

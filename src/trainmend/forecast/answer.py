@@ -85,7 +85,7 @@ def answer(
         remedies=tuple(adviser.remedies(largest)) if troubled else (),
         cards=tuple(other.name for other in _cards_for(fit, card) if seen_enough and head.verdict != "leaks"),
         growth=leak.size if leak else 0,
-        depends_on_data=said(describe_guesses(recording.guesses, at_most)),
+        depends_on_data=said(describe_guesses(recording.guesses, fit.needed, at_most)),
         coverage=said(describe_coverage(recording, None if chosen else card)),
         language=language,
         _timeline=timeline(recording, played, room_on(card, recording), every_step=head.verdict == "leaks"),

@@ -8,6 +8,12 @@ from trainmend.memory.recording import Guess
 from trainmend.sizes import format_size
 
 _MOST = 3
+_NO_MATTER = 1.01
+_SLIGHT = Text(
+    "Sizes{at}{others} depend on the data, but hardly matter: at worst it needs {bound}.",
+    "部分张量{at}的大小取决于数据，但影响很小：最坏情况下需要 {bound}。",
+)
+_ELSEWHERE = Text(" and elsewhere", "")
 _SELECTION = Text(
     "{operator}{at}: taken to select {assumed:,}{most}.",
     "{operator}{at}：按选中 {assumed:,} 个元素估算{most}。",
@@ -25,10 +31,14 @@ _BOUND = Text(
 _NO_BOUND = Text("No upper bound could be found.", "未能得出上限。")
 
 
-def describe_guesses(guesses: Sequence[Guess], bound: int | None) -> Iterator[Text]:
+def describe_guesses(guesses: Sequence[Guess], needed: int, bound: int | None) -> Iterator[Text]:
     largest: dict[object, Guess] = {}
     for guess in sorted(guesses, key=lambda guess: (guess.what != "input", -(guess.most or guess.assumed))):
         largest.setdefault(guess.line if guess.what == "selection" else "input", guess)
+    if bound is not None and bound <= needed * _NO_MATTER and "input" not in largest:
+        first, *others = largest.values()
+        yield _SLIGHT.fill(at=at(first.line), others=_ELSEWHERE if others else "", bound=format_size(bound))
+        return
     for guess in list(largest.values())[:_MOST]:
         yield (_INPUT if guess.what == "input" else _SELECTION).fill(
             operator=guess.operator.removeprefix("aten.").removeprefix("aten::").partition(".")[0],

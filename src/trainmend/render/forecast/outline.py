@@ -39,6 +39,7 @@ _REPORTED = Text(
 _UNLIMITED = Text(", on a card with room", "显存充足时，")
 _CONTEXT = Text("CUDA context", "CUDA 上下文")
 _MODULES = Text("By module", "按模块")
+_ITSELF = Text("{module}, outside its submodules", "{module} 自身（不含子模块）")
 _LINES = Text("By line", "按代码行")
 _TENSORS = Text("Largest tensors", "最大的张量")
 _SCRATCH = Text("a kernel's scratch", "算子的临时空间")
@@ -69,7 +70,7 @@ def plan_outline(plan: Plan) -> Outline:
     troubled = plan.verdict == "does-not-fit" or plan.verdict == "close" or bool(plan.remedies)
     sections = {
         _PEAK[plan.phase]: _kinds(plan),
-        _MODULES: [_row(share.size, share.module or "") for share in _large(plan.modules, plan)],
+        _MODULES: [_module(share, plan) for share in _large(plan.modules, plan)],
         _LINES: [_row(share.size, _line(share)) for share in _large(plan.lines, plan)],
         _TENSORS: [_tensors(share, plan) for share in _large(plan.tensors, plan)],
         _MORE_ROOM if plan.fits else _REMEDIES: _remedies(plan) if troubled else [],
@@ -108,6 +109,12 @@ def _large(shares: Sequence[Share], plan: Plan) -> list[Share]:
     ]
 
 
+def _module(share: Share, plan: Plan) -> Item:
+    taken_apart = any((other.module or "").startswith(f"{share.module}.") for other in plan.modules)
+    name = _ITSELF.fill(module=share.module).in_language(plan.language) if taken_apart else share.module
+    return _row(share.size, name or "")
+
+
 def _line(share: Share) -> str:
     code = " ".join((share.code or "").split())
     if len(code) > _LONGEST_CODE:
@@ -117,7 +124,10 @@ def _line(share: Share) -> str:
 
 def _tensors(share: Share, plan: Plan) -> Item:
     what = share.tensor or _SCRATCH.in_language(plan.language)
-    where = share.module or (f"{share.file}:{share.line}" if share.file else "")
+    # The whole model's name says less than a line does.
+    where = f"{share.file}:{share.line}" if share.file else ""
+    if share.module and "." in share.module:
+        where = share.module
     if share.count > 1:
         what = f"{share.count} x {format_size(share.size / share.count)} {what}"
     return _row(share.size, f"{what}  {where}".rstrip())
