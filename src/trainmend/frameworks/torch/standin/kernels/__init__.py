@@ -17,19 +17,24 @@ from trainmend.frameworks.torch.standin.kernels import (  # noqa: F401
     blas,
     composites,
     convolution,
+    indexing,
+    layouts,
+    losses,
     normalization,
     pointwise,
     recurrent,
     reductions,
+    sorting,
 )
 from trainmend.frameworks.torch.standin.kernels.bench import MODELS, Bench, Release, Request
 from trainmend.frameworks.torch.standin.kernels.lists import list_model
 from trainmend.frameworks.torch.standin.kernels.stock import stock
+from trainmend.frameworks.torch.standin.kernels.vision import BY_NAME
 
 
 def model_for(op: OpOverload) -> Callable[..., Any] | None:
     """The operator's model: its own, or that of its family."""
-    return MODELS.get(op) or list_model(op)
+    return MODELS.get(op) or BY_NAME.get(op.name()) or list_model(op)
 
 
 def rehearse(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], card: Card) -> tuple[Any, Bench]:

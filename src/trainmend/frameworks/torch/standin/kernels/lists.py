@@ -1,4 +1,4 @@
-"""Kernels over lists of tensors: `_foreach_*`, the fused optimizers, and the gradient scaler's."""
+"""Kernels over lists of tensors: `_foreach_*` and the fused optimizers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from trainmend.frameworks.torch.standin.kernels.geometry import accumulator, bla
 
 aten = torch.ops.aten
 _CHUNK = 65536  # elements that one block works on
-_UPDATES = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad", "_amp_foreach_")
+_UPDATES = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
 
 
 def list_model(op: OpOverload) -> Callable[..., Any] | None:
@@ -48,8 +48,3 @@ def _norms(bench: Bench, tensors: list[Tensor], order: Any, dtype: torch.dtype |
     chunks = max(ceil_div(each.numel(), _CHUNK) for each in tensors)
     bench.empty((len(tensors), chunks), accumulator(dtype or tensors[0].dtype))
     return [blank((), dtype or each.dtype) for each in tensors]
-
-
-@kernel(aten._amp_update_scale_.default)
-def _update_scale(bench: Bench, scale: Tensor, *_: Any) -> Tensor:
-    return scale

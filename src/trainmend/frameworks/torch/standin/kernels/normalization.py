@@ -52,7 +52,7 @@ def _rows(x: Tensor, shape: Sequence[int], *parameters: Tensor | None) -> list[i
 
 
 def _parameter_gradients(bench: Bench, x: Tensor, shape: Sequence[int], count: int) -> None:
-    """With many short rows, blocks add up parts of the parameters' gradients, and a reduction does the rest."""
+    """With many short rows, blocks add up parts of the parameters' gradients, and a reduction the parts."""
     width = math.prod(shape)
     rows = x.numel() // max(width, 1)
     if rows > 64 * 1024 and width // 32 < bench.card.processors // 2:
