@@ -147,10 +147,13 @@ def any_requires_grad(tensors: list[Tensor]) -> bool:
     return any(map(requires_grad, tensors))
 
 
-def work(traits: Traits, args: Sequence[Any], inputs: list[Tensor], outputs: list[Tensor]) -> float:
+def work(
+    traits: Traits, args: Sequence[Any], inputs: list[Tensor], outputs: list[Tensor], on_gpu: bool = False
+) -> float:
     """The seconds of one call, from a roofline, for a call that is too small to time."""
     moved = sum(tensor.nbytes for tensor in (*inputs, *outputs))
-    bandwidth, speed = _BYTES_AND_FLOPS_PER_SECOND["cuda" if outputs and outputs[0].is_cuda else "cpu"]
+    on_gpu = on_gpu or (bool(outputs) and outputs[0].is_cuda)
+    bandwidth, speed = _BYTES_AND_FLOPS_PER_SECOND["cuda" if on_gpu else "cpu"]
     arithmetic = _flops(traits.name, args, outputs[0]) if outputs else 0
     return moved * (_RANDOM_WORK if traits.random else 1) / bandwidth + arithmetic / speed
 

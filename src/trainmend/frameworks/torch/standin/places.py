@@ -1,0 +1,76 @@
+"""Where in the model, and in the user's code, the job is now."""
+
+import bisect
+import os
+import sys
+import sysconfig
+import threading
+import weakref
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+import torch
+from torch.nn import Module
+
+from trainmend.memory.recording import Line
+
+_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[3]) + os.sep)
+_is_users: dict[str, bool] = {}
+
+
+class Place(NamedTuple):
+    module: str
+    line: Line | None
+
+
+def is_users(file: str) -> bool:
+    if (known := _is_users.get(file)) is None:
+        installed = "site-packages" in file or "dist-packages" in file or file.startswith(_LIBRARIES)
+        known = _is_users[file] = not (installed or file.startswith("<frozen"))
+    return known
+
+
+def users_line() -> Line | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if _is_users.get(file) or (file not in _is_users and is_users(file)):
+            return Line(file, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+class _Calls(threading.local):
+    def __init__(self) -> None:
+        self.modules: list[str] = []
+
+
+class Places:
+    def __init__(self) -> None:
+        self.calls = _Calls()
+        self._names: weakref.WeakKeyDictionary[Module, str] = weakref.WeakKeyDictionary()
+        self._nodes: list[int] = []
+        self._places: list[Place] = []
+
+    def name_of(self, module: Module) -> str:
+        if module not in self._names:
+            root = self.calls.modules[-1] if self.calls.modules else type(module).__name__
+            self._names.update((each, name) for name, each in module.named_modules(prefix=root))
+        return self._names[module]
+
+    def now(self, node: int | None) -> Place:
+        """In backward, `node` is the running node's number, and the place is that of its forward operator."""
+        modules = self.calls.modules
+        if (
+            node is not None
+            and not modules
+            and (index := bisect.bisect_left(self._nodes, node)) < len(self._nodes)
+        ):
+            return self._places[index]
+        place = Place(modules[-1] if modules else "", users_line())
+        latest = torch._C._autograd._get_sequence_nr() - 1
+        if node is None and (not self._nodes or latest > self._nodes[-1]):
+            self._nodes.append(latest)
+            self._places.append(place)
+        return place

@@ -1,0 +1,83 @@
+"""Rank 0 of a distributed job, whose collectives return at once."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+
+from trainmend.frameworks.torch.standin.device import NAME
+from trainmend.frameworks.torch.standin.ledger import books
+
+_BACKEND = "dry"
+
+
+def environment(ranks: int) -> dict[str, str]:
+    """What `torchrun` gives its first process."""
+    first = dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK", "NODE_RANK"), "0")
+    sizes = dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(ranks))
+    return {
+        **first,
+        **sizes,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "29500",
+        "TORCHELASTIC_RUN_ID": "dry",
+    }
+
+
+def install() -> None:
+    vars(torch.multiprocessing).update(spawn=_run_first_rank, start_processes=_run_first_rank)
+    if not dist.is_available():
+        return
+    c10d: Any = dist.distributed_c10d
+    initialise, new_group, backend_of = (
+        c10d.init_process_group,
+        c10d._new_process_group_helper,
+        c10d.get_backend,
+    )
+    dist.Backend.register_backend(_BACKEND, _group, extended_api=True, devices=["cpu", "cuda", NAME])
+
+    def init_process_group(
+        backend: Any = None,
+        init_method: Any = None,
+        timeout: Any = None,
+        world_size: int = -1,
+        *_: Any,
+        **__: Any,
+    ) -> None:
+        recording = books.ledger.recording
+        recording.ranks = world_size if world_size > 0 else int(os.environ.get("WORLD_SIZE", "1"))
+        initialise(_BACKEND, world_size=recording.ranks, rank=0, store=torch._C._distributed_c10d.HashStore())
+
+    def new_dry_group(size: int, rank: int, members: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
+        kwargs.update(backend_options=None, device_id=None)
+        return new_group(size, rank, members, dist.Backend(_BACKEND), *args, **kwargs)
+
+    c10d._new_process_group_helper = new_dry_group
+    for module in (dist, c10d):
+        vars(module).update(
+            init_process_group=init_process_group, barrier=_at_once, monitored_barrier=_at_once
+        )
+    vars(dist).update(
+        is_nccl_available=lambda: True, get_backend=lambda group=None: backend_of(group) and "nccl"
+    )
+
+
+def leave() -> None:
+    if dist.is_available() and dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _group(options: Any, backend_options: Any) -> Any:
+    fake: Any = torch._C._distributed_c10d.FakeProcessGroup
+    return fake._create_internal(options.group_rank, options.group_size)
+
+
+def _at_once(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _run_first_rank(fn: Callable[..., Any], args: tuple[Any, ...] = (), *_: Any, **__: Any) -> None:
+    fn(0, *args)
