@@ -5,9 +5,10 @@ This module loads inside users' training processes, so every name is imported on
 
 TYPE_CHECKING = False  # type checkers read it as true, and `typing` stays unloaded
 if TYPE_CHECKING:
-    from trainmend.api import explain
+    from trainmend.api import explain, plan
     from trainmend.diagnosis.result import Alternative, Diagnosis, Evidence, Fix, Harmless, Location
     from trainmend.errors import TrainmendError
+    from trainmend.forecast.result import Plan, Remedy, Share
     from trainmend.run.fitting import fit
 
 __all__ = [
@@ -17,12 +18,21 @@ __all__ = [
     "Fix",
     "Harmless",
     "Location",
+    "Plan",
+    "Remedy",
+    "Share",
     "TrainmendError",
     "explain",
     "fit",
+    "plan",
 ]
 
-_HOMES = {"explain": "trainmend.api", "fit": "trainmend.run.fitting", "TrainmendError": "trainmend.errors"}
+_HOMES = {
+    **dict.fromkeys(("explain", "plan"), "trainmend.api"),
+    **dict.fromkeys(("Plan", "Remedy", "Share"), "trainmend.forecast.result"),
+    "fit": "trainmend.run.fitting",
+    "TrainmendError": "trainmend.errors",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,12 +1,17 @@
 """The Python interface. Users import its names from the package root."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainmend.diagnosis import diagnose
 from trainmend.diagnosis.result import Diagnosis
 from trainmend.language import Language, choose_language
 from trainmend.logs import Log, find_logs, read_facts
+
+if TYPE_CHECKING:
+    from trainmend.forecast.result import Plan
 
 
 def explain(text_or_path: str | os.PathLike[str], *, lang: Language | None = None) -> Diagnosis:
@@ -24,6 +29,25 @@ def explain(text_or_path: str | os.PathLike[str], *, lang: Language | None = Non
     else:
         logs = find_logs([Path(text_or_path)])
     return diagnose(read_facts(logs), choose_language(lang))
+
+
+def plan(
+    step: Callable[[], object],
+    *,
+    gpu: str | None = None,
+    memory: str | int | None = None,
+    lang: Language | None = None,
+) -> "Plan":
+    """Say what a PyTorch training step would take of a GPU's memory, with no GPU.
+
+    `step` takes no arguments. A copy of it runs dry in another process, so your model and optimizer stay
+    as they are. If it never mentions a GPU, all of its tensors count as if they were on one.
+    `gpu` names a card, and `memory` overrides its capacity. Raises `TrainmendError` if the step fails.
+    """
+    from trainmend.dry.planning import choose_card, job_for_step, plan_job
+
+    card = choose_card(gpu, memory, "memory=")
+    return plan_job(job_for_step(step), card, choose_language(lang))
 
 
 def _names_a_file(text: str) -> bool:

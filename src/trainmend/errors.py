@@ -6,9 +6,10 @@ from trainmend.language import Text
 class TrainmendError(Exception):
     """A wrong call or unreadable input. The command line prints it as one line and exits with status 2."""
 
-    def __init__(self, message: Text) -> None:
+    def __init__(self, message: Text, detail: str = "") -> None:
         super().__init__(message)
         self.message = message
+        self.detail = detail  # a traceback or output of the user's script, which is shown first
 
     def __str__(self) -> str:
         return self.message.en

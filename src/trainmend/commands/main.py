@@ -8,11 +8,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from trainmend.commands import explain, run
+from trainmend.commands import explain, plan, run
 from trainmend.errors import TrainmendError
 from trainmend.language import choose_language
 
-_COMMANDS = (explain, run)
+_COMMANDS = (explain, plan, run)
 _WRONG_CALL = 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
@@ -23,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = args.handler(args)
     except TrainmendError as error:
         message = error.message.in_language(choose_language(getattr(args, "lang", None)))
-        print("trainmend:", "".join(mark if mark.isprintable() else "?" for mark in message), file=sys.stderr)
+        for line in (*error.detail.splitlines(), f"trainmend: {message}"):
+            print("".join(mark if mark.isprintable() else "?" for mark in line), file=sys.stderr)
         return _WRONG_CALL
     except KeyboardInterrupt:
         return _INTERRUPTED

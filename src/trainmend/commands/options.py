@@ -1,6 +1,7 @@
 """The options that every command takes, and the files that they write."""
 
 import argparse
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 _IS_AN_INPUT = Text(
     "{path}: this is an input, and will not be overwritten", "{path}：这是输入文件，不会覆盖它"
 )
+_NO_PLACE = Text("{path}: a file cannot be written there", "{path}：无法在该位置写入文件")
 _UNWRITABLE = Text("{path}: cannot write it ({reason})", "{path}：无法写入（{reason}）")
 
 
@@ -24,6 +26,25 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     """Add `--html` and `--lang`. Pass `args.lang` to `choose_language`."""
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the answer as one HTML page")
     parser.add_argument("--lang", choices=LANGUAGES, help="language of the answer (default: the locale's)")
+
+
+def add_script_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add all that follows our options. `script_words` gives it back."""
+    for flag in ("-m", "-c"):
+        parser.add_argument(flag, nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def script_words(args: argparse.Namespace) -> list[str]:
+    for flag, given in (("-m", args.m), ("-c", args.c)):
+        if given is not None:
+            return [flag, *given, *args.words]
+    return list(args.words)
+
+
+def refuse_unwritable(output: Path) -> None:
+    if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise TrainmendError(_NO_PLACE.fill(path=output))
 
 
 def refuse_to_overwrite(output: Path, inputs: Iterable[Path | None]) -> None:

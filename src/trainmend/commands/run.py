@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import os
 import signal
 import sys
 from pathlib import Path
@@ -11,18 +10,19 @@ from typing import TYPE_CHECKING
 from trainmend.commands.options import (
     Subparsers,
     add_output_options,
+    add_script_arguments,
     refuse_to_overwrite,
+    refuse_unwritable,
+    script_words,
     write_file,
     write_html,
 )
 from trainmend.errors import TrainmendError
-from trainmend.language import Language, Text, choose_language
+from trainmend.language import Language, choose_language
 from trainmend.sizes import format_size
 
 if TYPE_CHECKING:
     from trainmend.run.supervisor import Ending
-
-_NO_PLACE = Text("{path}: a file cannot be written there", "{path}：无法在该位置写入文件")
 
 
 def register(subparsers: Subparsers) -> None:
@@ -48,9 +48,7 @@ def register(subparsers: Subparsers) -> None:
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help="write the outcome as JSON")
     add_output_options(parser)
-    for flag in ("-m", "-c"):
-        parser.add_argument(flag, nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add_script_arguments(parser)
     parser.set_defaults(handler=_run)
 
 
@@ -62,16 +60,13 @@ def _run(args: argparse.Namespace) -> int:
     from trainmend.run.signals import die_like_the_job
     from trainmend.run.supervisor import supervise
 
-    for flag, given in (("-m", args.m), ("-c", args.c)):
-        if given is not None:
-            args.words = [flag, *given, *args.words]
+    args.words = script_words(args)
     command = command_for(args.words)
     budget = None if args.memory is None else budget_of(args.memory, "--memory ")
     language = choose_language(args.lang)
     for output in filter(None, (args.report, args.html)):  # now, not after days of training
         refuse_to_overwrite(output, map(Path, args.words))
-        if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
-            raise TrainmendError(_NO_PLACE.fill(path=output))
+        refuse_unwritable(output)
 
     ending = supervise(command, Orders(budget, args.offload, args.fast, language))
     try:

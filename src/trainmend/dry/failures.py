@@ -1,0 +1,67 @@
+"""Says why a dry run gave nothing to answer from."""
+
+from trainmend.dry.orders import Job, Report, Unable
+from trainmend.errors import TrainmendError
+from trainmend.language import Text
+from trainmend.memory.recording import Begin, Recording
+
+NO_TORCH = Text(
+    "plan needs PyTorch, in the Python that trainmend is installed in. Its CPU build will do",
+    "plan 需要 PyTorch，且要装在 trainmend 所在的 Python 中；CPU 版本即可",
+)
+_OLD_TORCH = Text(
+    "plan needs PyTorch 2.10 or later, and this is {version}. Its CPU build, in another environment, will do",
+    "plan 需要 PyTorch 2.10 或更高版本，当前是 {version}；在另一个环境中安装 CPU 版本即可",
+)
+_DIED = Text(
+    "the dry run's process ended with status {status}, before it could report. Native code that reads "
+    "a GPU tensor's memory cannot run dry",
+    "试运行的进程在给出结果之前退出，状态为 {status}。直接读取 GPU 张量内存的原生代码无法试运行",
+)
+_FAILED = Text(
+    "the script failed{where}, before its first backward pass: {reason}",
+    "脚本在第一次反向传播之前出错{where}：{reason}",
+)
+_UNGUARDED = Text(
+    "stopped{where}, before the first backward pass, since this cannot be kept harmless: {reason}",
+    "已在第一次反向传播之前停止{where}，因为无法保证此操作无害：{reason}",
+)
+_AT = Text(" at {file}:{number}", "（{file}:{number}）")
+_NO_GPU = Text(
+    "the script put no PyTorch tensor on the GPU, although it was shown one. Pass it the option that "
+    "selects cuda, if it has one",
+    "脚本能看到 GPU，却没有把任何 PyTorch 张量放上去。如果它有选择 cuda 的参数，请加上",
+)
+_NEEDS_RANKS = Text(
+    "{message}. For a script that torchrun starts, add --ranks N",
+    "{message}。由 torchrun 启动的脚本请加上 --ranks N",
+)
+_LAST_LINES = 12
+
+
+class NoGpuUsed(TrainmendError):
+    pass
+
+
+def usable(report: Report | Unable | int, printed: str, job: Job) -> Recording:
+    last_words = "\n".join(printed.splitlines()[-_LAST_LINES:])
+    if isinstance(report, int):
+        raise TrainmendError(_DIED.fill(status=report), last_words)
+    if isinstance(report, Unable):
+        raise TrainmendError(
+            NO_TORCH if report.why == "no-torch" else _OLD_TORCH.fill(version=report.version)
+        )
+    recording, coverage = report.recording, report.recording.coverage
+    trained = any(type(event) is Begin and event.phase == "update" for event in recording.events)
+    if coverage.ending in ("failed", "unguarded") and not trained:
+        where = _AT.fill(**coverage.line._asdict()) if coverage.line else ""
+        message = (_FAILED if coverage.ending == "failed" else _UNGUARDED).fill(
+            where=where, reason=coverage.reason
+        )
+        if not job.ranks and any(name in coverage.reason for name in ("RANK", "WORLD_SIZE")):
+            message = _NEEDS_RANKS.fill(message=message)
+        exited = coverage.reason.startswith("SystemExit")
+        raise TrainmendError(message, last_words if exited else report.traceback)
+    if not recording.blocks:
+        raise NoGpuUsed(_NO_GPU, last_words if coverage.ending == "finished" else "")
+    return recording

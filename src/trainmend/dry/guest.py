@@ -1,0 +1,130 @@
+"""The process of a dry run. It takes orders on standard input, and reports on standard output."""
+
+import contextlib
+import os
+import pickle
+import sys
+import threading
+import traceback
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, Any, Literal, NoReturn
+
+from trainmend.dry.guard import Guard, Unguarded
+from trainmend.dry.launching import forgotten_afterwards, run_script, with_batch_size
+from trainmend.dry.orders import Order, Report, Unable
+from trainmend.memory.recording import Line
+from trainmend.run.imports import AfterImport
+
+_OLDEST_TORCH = "2.10"
+
+
+class Enough(BaseException):
+    """Unwinds the script. It is no `Exception`, which scripts catch and go on from."""
+
+
+class _Guest:
+    def __init__(self, scratch: Path, reports: IO[bytes]) -> None:
+        self._reports = reports
+        self._reported = False
+        self._lock = threading.RLock()
+        self._process = os.getpid()
+        self._guard = Guard(scratch, lambda reason: self._report("unguarded", reason))
+        self._guard.install()
+        if find_spec("torch") is None:
+            self._give_up(Unable("no-torch"))
+
+        from trainmend.frameworks.torch import standin
+
+        if standin.torch_version() < _OLDEST_TORCH:
+            self._give_up(Unable("old-torch", str(standin.torch_version())))
+
+        from trainmend.frameworks.torch.standin.session import StandIn
+
+        self._stand_in = StandIn(self._guard.readable, self._guard.seal)
+        sys.meta_path.insert(0, AfterImport(StandIn.after_import))
+
+    def obey(self, order: Order) -> None:
+        from trainmend.frameworks.torch.standin.places import is_users
+
+        job, card, variant = order
+        words = job.words
+        if job.batch_arg and variant.batch_size:
+            words = with_batch_size(words, job.batch_arg, variant.batch_size)
+        self._reported = False
+        with forgotten_afterwards(is_users), self._stand_in.recording(card, variant, job.ranks, self._enough):
+            try:
+                if job.step is None:
+                    run_script(words)
+                else:
+                    sys.path[:] = job.step.path
+                    self._stand_in.repeat(job.step.pickled, job.step.all_on_card)
+            except (Enough, Unguarded):
+                pass
+            except BaseException as error:
+                self._report_error(error)
+            self._report("finished")
+        self._guard.reset()
+
+    def _enough(self) -> NoReturn:
+        self._report("enough")
+        raise Enough
+
+    def _report_error(self, error: BaseException) -> None:
+        from trainmend.frameworks.torch.standin.places import is_users
+
+        if isinstance(error, SystemExit) and not error.code:
+            return
+        if isinstance(error, StopIteration) or isinstance(error.__cause__, StopIteration):
+            self._report("enough")  # it counted on a loader that we shortened
+            return
+        frames = traceback.extract_tb(error.__traceback__)
+        users = [frame for frame in frames if is_users(frame.filename)]
+        line = Line(users[-1].filename, users[-1].lineno or 0) if users else None
+        reason = traceback.format_exception_only(error)[-1].strip()
+        shown = frames[frames.index(users[0]) :] if users else frames
+        self._report("failed", reason, line, "".join(traceback.format_list(shown)))
+
+    def _report(
+        self,
+        ending: Literal["finished", "enough", "unguarded", "failed"],
+        reason: str = "",
+        line: Line | None = None,
+        frames: str = "",
+    ) -> None:
+        """At once: a script may swallow the exception that should end it, or take long to clean up."""
+        from trainmend.frameworks.torch.standin.places import users_line
+
+        with self._lock:
+            if self._reported or os.getpid() != self._process:
+                return
+            self._reported = True
+            recording = self._stand_in.finish()
+            coverage = recording.coverage
+            coverage.ending, coverage.reason, coverage.line = ending, reason, line or users_line()
+            coverage.diverted, coverage.blocked = self._guard.diverted(), self._guard.blocked()
+            self._send(Report(recording, frames))
+
+    def _send(self, message: Any) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):  # the script's own, perhaps
+                stream.flush()
+        pickle.dump(message, self._reports)
+        self._reports.flush()
+
+    def _give_up(self, unable: Unable) -> NoReturn:
+        self._send(unable)
+        os._exit(0)
+
+
+def main() -> None:
+    # The script gets no input, and what it prints goes where its errors go.
+    orders, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    del sys.path[0]
+    guest = _Guest(Path(sys.argv[1]), reports)
+    with contextlib.suppress(EOFError):
+        while True:
+            guest.obey(pickle.load(orders))
+    os._exit(0)  # a script's exit handlers and threads have nothing worth waiting for

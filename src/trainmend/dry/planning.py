@@ -1,0 +1,109 @@
+"""From what the user asked for, through dry runs, to the answer."""
+
+import pickle
+import re
+import sys
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from trainmend.cards import DEFAULT, Card, card_named, present_card
+from trainmend.dry.failures import NO_TORCH, NoGpuUsed
+from trainmend.dry.orders import Job, Step
+from trainmend.dry.supervisor import DryRuns
+from trainmend.errors import TrainmendError
+from trainmend.forecast.answer import answer
+from trainmend.forecast.result import Plan
+from trainmend.language import Language, Text
+from trainmend.run.options import budget_of
+
+_NO_SCRIPT_NAMED = Text(
+    "name a script to plan, as in: trainmend plan --gpu v100-16gb train.py",
+    "请指定要评估的脚本，例如：trainmend plan --gpu v100-16gb train.py",
+)
+_NO_SCRIPT = Text("{name}: no such Python script", "{name}：找不到该 Python 脚本")
+_LAUNCHER = Text(
+    "{name}: plan starts the Python script itself. Name that, with --ranks N if it is distributed",
+    "{name}：plan 会自己启动 Python 脚本。请直接指定脚本；分布式任务请加上 --ranks N",
+)
+_OTHER_FRAMEWORK = Text(
+    "{name} uses {framework}, and plan knows only PyTorch",
+    "{name} 使用的是 {framework}，而 plan 目前只支持 PyTorch",
+)
+_BAD_RANKS = Text("--ranks {ranks}: give 1 or more", "--ranks {ranks}：至少为 1")
+_NOT_A_STEP = Text(
+    "plan takes a function that makes one training step, not a {kind}. For a script, use the command",
+    "plan 需要一个执行单个训练步的函数，而不是 {kind}。要评估脚本，请使用命令行",
+)
+_UNSENDABLE = Text(
+    "the step runs in another process, and holds something that cannot be sent there ({reason}). "
+    "Make that inside the step",
+    "该函数要在另一个进程中运行，但它引用了无法传递的对象（{reason}）。请在函数内部创建该对象",
+)
+_LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "python", "python3", "srun", "bash", "sh")
+_IMPORT = re.compile(rb"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
+_OTHER_FRAMEWORKS = (b"paddle", b"mindspore", b"tensorflow", b"jax")
+
+
+def choose_card(gpu: str | None, memory: str | int | None, option: str) -> Card | None:
+    """None if there is nothing to go by, and all the common cards are to be tried."""
+    if memory is None:
+        return present_card() if gpu is None else card_named(gpu)
+    card = card_named(gpu) if gpu is not None else present_card() or DEFAULT._replace(name="", title="")
+    return card._replace(capacity=budget_of(memory, option))
+
+
+def job_for_script(words: Sequence[str], ranks: int | None, batch_arg: str | None) -> Job:
+    words = words[1:] if words[:1] == ["--"] else words
+    if not words or list(words) in (["-m"], ["-c"]):
+        raise TrainmendError(_NO_SCRIPT_NAMED)
+    if ranks is not None and ranks < 1:
+        raise TrainmendError(_BAD_RANKS.fill(ranks=ranks))
+    if words[0] not in ("-m", "-c"):
+        _check_script(words[0])
+    if batch_arg and not batch_arg.startswith("-"):  # argparse does not let dashes through unless after `=`
+        given = {word.partition("=")[0] for word in words}
+        names = (batch_arg, f"--{batch_arg}", f"-{batch_arg}")
+        batch_arg = next(
+            (name for name in names if name in given), batch_arg if "=" in batch_arg else names[1]
+        )
+    return Job(tuple(words), ranks=ranks, batch_arg=batch_arg)
+
+
+def job_for_step(step: Callable[[], object]) -> Job:
+    if not callable(step):
+        raise TrainmendError(_NOT_A_STEP.fill(kind=type(step).__name__))
+    if find_spec("torch") is None:
+        raise TrainmendError(NO_TORCH)
+    from trainmend.frameworks.torch.standin.pickling import dumps
+
+    try:
+        return Job(step=Step(dumps(step), tuple(sys.path)))
+    except (pickle.PicklingError, TypeError, RuntimeError, NotImplementedError) as error:
+        raise TrainmendError(_UNSENDABLE.fill(reason=error)) from error
+
+
+def _check_script(name: str) -> None:
+    if Path(name).name in _LAUNCHERS or name.endswith(".sh"):
+        raise TrainmendError(_LAUNCHER.fill(name=name))
+    try:
+        imported = set(_IMPORT.findall(Path(name).read_bytes()))
+    except OSError as error:
+        raise TrainmendError(_NO_SCRIPT.fill(name=name)) from error
+    others = [each for each in _OTHER_FRAMEWORKS if each in imported]
+    if others and b"torch" not in imported:  # it would really train, on the CPU
+        raise TrainmendError(_OTHER_FRAMEWORK.fill(name=name, framework=others[0].decode()))
+
+
+def plan_job(job: Job, card: Card | None, language: Language) -> Plan:
+    with DryRuns(job, card or DEFAULT) as runs:
+        try:
+            recording = runs.first()
+        except NoGpuUsed:
+            if job.step is None:
+                raise
+            runs.job = job._replace(step=job.step._replace(all_on_card=True))
+            recording = runs.first()
+        return answer(
+            recording, card, runs.again, command=job.words or None, batch_arg=job.batch_arg, language=language
+        )
