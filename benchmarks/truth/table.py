@@ -12,7 +12,7 @@ TABLE = BENCHMARKS / "truth" / "measured.jsonl"
 @dataclass(frozen=True)
 class Job:
     name: str
-    set: str  # h200 and h100 were tuned on; held-out was not
+    set: str  # tuning, or held-out: scored before anything was tuned on it
     card: str
     command: str  # relative to benchmarks/
     cap_gib: float | None = None  # the allocator's limit
@@ -42,7 +42,7 @@ def write(jobs, path=TABLE):
 
 def add_arguments(parser):
     parser.add_argument("names", nargs="*", metavar="NAME", help="only these jobs")
-    parser.add_argument("--set", choices=["h200", "h100", "held-out"], help="only this set")
+    parser.add_argument("--set", choices=["tuning", "held-out"], help="only this set")
     parser.add_argument("--table", type=Path, default=TABLE)
 
 
