@@ -27,6 +27,13 @@ def tensors_within(value: Any, depth: int = _DEEPEST) -> list[Tensor]:
     return [tensor for item in value for tensor in tensors_within(item, depth - 1)]
 
 
+def _shared_size(shapes: list[Size]) -> int | None:
+    """Inputs that share none, as a graph's nodes and edges, are no batch."""
+    shapes = [shape for shape in shapes if shape[0] > 1] or shapes
+    leading = Counter(shape[0] for shape in shapes).most_common()
+    return next((size for size, _ in leading if all(size in shape[:2] for shape in shapes)), None)
+
+
 class Batches:
     def __init__(self, ledger: Ledger) -> None:
         self.blocks: set[int] = set()  # that models were given
@@ -47,18 +54,26 @@ class Batches:
         new, self._counted = self._counted != self.fetched or not self.fetched, self.fetched
         return new
 
-    def entered(self, model: Module, inputs: list[Tensor], validating: bool) -> None:
+    def entered(self, model: Module, inputs: list[Tensor], listed: int | None, validating: bool) -> None:
+        """`listed` counts the samples, if the model takes them as a list, as detectors do."""
         for tensor in inputs:
             memory = memory_of(tensor)
             # A slice of a data set that lives on the card is no batch-sized block.
             if memory and memory.block is not None and memory.cell.size < 2 * tensor.nbytes:
                 self.blocks.add(memory.block)
-        leading = Counter(tensor.shape[0] for tensor in inputs if tensor.dim())
+        shapes = [tensor.shape for tensor in inputs if tensor.dim()]
         if validating:
             self._size = None
-        elif leading and self._first is None:
-            self._first = id(model), [tensor.shape for tensor in inputs]
-            self._size, self._line = self.loader_size or leading.most_common(1)[0][0], users_line()
+        elif shapes and self._first is None:
+            self._first, self._line = (id(model), shapes), users_line()
+            self._size = self.loader_size or listed or _shared_size(shapes)
+
+    def entered_sequences(self, layer: Any, inputs: Any) -> None:
+        """A recurrent or attention layer knows which axis is the batch, where time comes first."""
+        if self._first and not self.loader_size and isinstance(inputs, Tensor) and inputs.dim() == 3:
+            size, given = inputs.shape[not layer.batch_first], self._first[1][0]
+            if given[:2] == inputs.shape[:2]:
+                self._size = size
 
     def trained(self) -> None:
         """The calls since the last time were a training pass."""

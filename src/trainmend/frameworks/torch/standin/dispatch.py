@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._library.utils import lookup_op
 from torch._ops import OpOverload
 
-from trainmend.frameworks.torch.standin import selections, transfers
+from trainmend.frameworks.torch.standin import selections, sparse, transfers
 from trainmend.frameworks.torch.standin.device import CARD, plain_kernel
 from trainmend.frameworks.torch.standin.execution import execute
 from trainmend.frameworks.torch.standin.kernels.bench import MODELS
@@ -44,7 +44,6 @@ _OWN: dict[str, Callable[..., Any]] = {
     "masked_select": selections.masked_select,
     "index.Tensor": selections.index,
     "_index_put_impl_": selections.index_put,
-    "record_stream": _nothing,
     "_assert_async": _nothing,
     "_assert_async.msg": _nothing,
     "_linalg_check_errors": _nothing,
@@ -68,6 +67,9 @@ def register() -> None:
     for name, function in kernels.items():
         aten.impl(name, "PrivateUse1", function, False)
     library("_").fallback("PrivateUse1", _fallback, False)
+    shared = {name: sparse.shared_kernel(lookup_op(f"aten::{name}")) for name in sparse.SHARED}
+    for name, function in {**shared, **sparse.KERNELS}.items():
+        aten.impl(name, sparse.KEY, _unseen(function), False)
 
     for op, choose in CHOICES.items():
         # Under inference_mode the first key is skipped, and the second is reached instead.

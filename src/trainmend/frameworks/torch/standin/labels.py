@@ -60,6 +60,6 @@ class Labels:
 
 
 def _local(tensor: Any) -> Tensor:
-    """This rank's part of a distributed tensor."""
+    """This rank's part of a distributed tensor, or the values of a sparse one."""
     local: Tensor = getattr(tensor, "_local_tensor", tensor)
-    return local
+    return local._values() if local.is_sparse else local

@@ -23,6 +23,7 @@ _SHORT = 8_000  # so far, a script is let go on in the hope that it validates
 _MOST_PASSES = 12
 _PASSES_AN_UPDATE = 4  # before the optimizer is stepped for the script
 _LONGEST_WITHOUT_BACKWARD = 60_000
+_OF_SEQUENCES = (torch.nn.RNNBase, torch.nn.MultiheadAttention)
 
 
 class Progress:
@@ -60,7 +61,9 @@ class Progress:
         validating = False
         if not stack and not self._backward_depth:
             with _C.DisableTorchFunction():
-                validating = self._enter_model(module, tensors_within((args, kwargs)))
+                validating = self._enter_model(module, args, kwargs)
+        if isinstance(module, _OF_SEQUENCES) and args:
+            self.batches.entered_sequences(module, args[0])
         stack.append(self.ledger.places.name_of(module))
         try:
             return forward(module, *args, **kwargs)
@@ -103,10 +106,11 @@ class Progress:
             ledger.step = self._coverage.steps = max(self._coverage.steps, self.optimizers[optimizer])
             self._passes_since_update = 0
 
-    def _enter_model(self, model: Module, inputs: list[Tensor]) -> bool:
+    def _enter_model(self, model: Module, args: Any, kwargs: dict[str, Any]) -> bool:
         """True if this call is validation."""
         if self.stopped:
             self._stop()
+        inputs = tensors_within((args, kwargs))
         if not any(tensor.device == CARD for tensor in (*inputs, *_first_weight(model))):
             return False
         ledger = self.ledger
@@ -130,7 +134,12 @@ class Progress:
                 self._trained.add(model)
         ledger.places.name_of(model)
         self.labels.meet(model)
-        self.batches.entered(model, inputs, validating)
+        images = (
+            args
+            and isinstance(args[0], list | tuple)
+            and {getattr(each, "ndim", 0) for each in args[0]} == {3}
+        )
+        self.batches.entered(model, inputs, len(args[0]) if images else None, validating)
         return validating
 
     def _is_validation(self, model: Module) -> bool:

@@ -9,6 +9,7 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from trainmend.frameworks.torch.standin.device import NAME
+from trainmend.frameworks.torch.standin.dispatch import library
 from trainmend.frameworks.torch.standin.ledger import books
 
 _BACKEND = "dry"
@@ -38,6 +39,8 @@ def install() -> None:
         c10d.get_backend,
     )
     dist.Backend.register_backend(_BACKEND, _group, extended_api=True, devices=["cpu", "cuda", NAME])
+
+    library("c10d").impl("allreduce_", "PrivateUse1", _all_reduce, False)
 
     def init_process_group(
         backend: Any = None,
@@ -73,6 +76,16 @@ def leave() -> None:
 def _group(options: Any, backend_options: Any) -> Any:
     fake: Any = torch._C._distributed_c10d.FakeProcessGroup
     return fake._create_internal(options.group_rank, options.group_size)
+
+
+def _all_reduce(tensors: list[torch.Tensor], *_: Any) -> Any:
+    """The fake group's futures are empty, and DDP wants its buckets back in them."""
+    if books.ledger.phase == "backward":
+        for block in filter(None, map(books.ledger.block_of, tensors)):
+            block.kind = "gradients"
+    done: torch.futures.Future[Any] = torch.futures.Future()
+    done.set_result(tensors)
+    return tensors, torch._C._distributed_c10d._create_work_from_future(done).boxed()
 
 
 def _at_once(*args: Any, **kwargs: Any) -> None:

@@ -111,7 +111,6 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     Tensor.type: _type,
     Tensor.pin_memory: lambda tensor, *args, **kwargs: tensor,
     Tensor.share_memory_: lambda tensor: tensor,
-    Tensor.record_stream: lambda tensor, stream: None,
     Tensor.__deepcopy__: _deepcopy,
     Tensor.__repr__: _repr,
     Tensor.tolist: _reading(Tensor.tolist, True),
@@ -123,6 +122,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 def install() -> None:
     _rename_default_device()
     _rename_storages()
+    Tensor.record_stream = lambda tensor, stream: None  # type: ignore[method-assign, assignment]
     begin = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def begin_renaming(thread: threading.Thread) -> None:

@@ -98,7 +98,8 @@ def resize_storage(storage: UntypedStorage, size: int) -> None:
             ledger.blocks[memory.block].kind = "parameters"
     if old is not None:
         ledger.give(old)
-        memory.is_weight = memory.is_weight or ledger.recording.sharded
+        if not size and torch.distributed.is_available() and torch.distributed.is_initialized():
+            memory.is_weight = ledger.recording.sharded = True
 
 
 def _like(double: Tensor, dtype: torch.dtype | None, memory_format: torch.memory_format | None) -> Tensor:
