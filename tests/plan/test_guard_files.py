@@ -41,7 +41,8 @@ def test_the_output_folder_is_deleted_and_made_again(folder):
         assert Path("../../config.txt").read_text() == "lr=1"
         os.chdir("../..")
         assert glob.glob("out/**/*.*", recursive=True) == ["out/run1/last.pt"]
-        assert list(Path("out").rglob("*.*")) == list(Path().glob("out/run1/last.pt")) == [Path("out/run1/last.pt")]
+        last = Path("out/run1/last.pt")
+        assert list(Path("out").rglob("*.*")) == list(Path().glob(str(last))) == [last]
         assert os.listdir(b"results") == [b"run1"]
         assert fails(FileNotFoundError, open, "out/best.pt").filename == "out/best.pt"
         """,
@@ -116,8 +117,8 @@ def test_temporary_files_work_and_are_not_reported(folder):
         import shutil, tempfile
         assert Path(tempfile.gettempdir()).is_relative_to(scratch.resolve())
         for place in (None, "out", "/dev/shm" if sys.platform == "linux" else None):
-            with tempfile.NamedTemporaryFile(dir=place) as named, tempfile.TemporaryFile(dir=place) as nameless:
-                nameless.write(b"x")
+            with tempfile.NamedTemporaryFile(dir=place) as named, tempfile.TemporaryFile(dir=place) as bare:
+                bare.write(b"x")
                 assert os.path.exists(named.name)
             with tempfile.TemporaryDirectory(dir=place) as temporary:
                 shutil.copytree("out/logs", Path(temporary, "logs"))
@@ -222,7 +223,8 @@ def test_functions_taken_before_the_guard_are_stopped(folder):
         """,
         before="""
         import io, sqlite3
-        kept = {f.__name__: f for f in (open, io.FileIO, os.remove, os.rename, os.chmod, os.mkdir, sqlite3.connect)}
+        functions = open, io.FileIO, os.remove, os.rename, os.chmod, os.mkdir, sqlite3.connect
+        kept = {function.__name__: function for function in functions}
         """,
     )
     assert outcome.stops[0] == "open('config.txt')"

@@ -109,7 +109,8 @@ def test_the_hub_gives_models_and_takes_none(folder, server):
         guard.seal()
         assert Path(hub.hf_hub_download("org/model", "config.json")).read_text() == "{}"
         guard.reset()
-        assert Path(hub.hf_hub_download("org/model", "config.json", local_files_only=True)).read_text() == "{}"
+        cached = hub.hf_hub_download("org/model", "config.json", local_files_only=True)
+        assert Path(cached).read_text() == "{}"
         name = hub.create_repo("me/model", exist_ok=True).repo_id
         hub.HfApi().upload_folder(repo_id=name, folder_path="out", run_as_future=True).result()
         hub.upload_file(repo_id=name, path_or_fileobj="out/best.pt", path_in_repo="best.pt")

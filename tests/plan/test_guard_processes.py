@@ -46,7 +46,8 @@ def test_other_programs_stop_the_run(folder):
         fails(Unguarded, subprocess.run, [sys.executable, "-c", "open('config.txt', 'w')"])
         fails(Unguarded, os.execv, "/bin/rm", ["rm", "config.txt"])
         fails(Unguarded, os.posix_spawn, "/bin/rm", ["rm", "config.txt"], {})
-        fails(Unguarded, multiprocessing.get_context("spawn").Process(target=os.remove, args=["config.txt"]).start)
+        fresh = multiprocessing.get_context("spawn").Process(target=os.remove, args=["config.txt"])
+        fails(Unguarded, fresh.start)
         """,
     )
     assert outcome.stops[0] == "running `tar xf data.tar`"

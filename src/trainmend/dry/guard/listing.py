@@ -12,8 +12,8 @@ from trainmend.dry.guard.view import Place, View
 class Entry:
     """Stands for an `os.DirEntry`, which cannot be made from Python."""
 
-    def __init__(self, name: str, folder: Place, prefix: str | bytes) -> None:
-        self.name: Any = os.fsencode(name) if isinstance(prefix, bytes) else name
+    def __init__(self, name: str, folder: Place, prefix: Any) -> None:
+        self.name = os.fsencode(name) if isinstance(prefix, bytes) else name
         self.path = os.path.join(prefix, self.name)
         self._whole = os.path.join(folder.name, name)
 

@@ -36,7 +36,7 @@ class _Builtin:
         return repr(self._original)
 
 
-def _stand_in(original: type, around: Around) -> type:
+def _stand_in(original: type, around: Around) -> Any:
     """For a native class that cannot be changed: makes instances of it, and counts them as its own."""
 
     def call(cls: type, /, *args: Any, **kwargs: Any) -> Any:
