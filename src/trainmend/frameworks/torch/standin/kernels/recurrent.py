@@ -85,9 +85,10 @@ def _network(x: Tensor, h: Tensor, *options: Any) -> Network:
         steps=len(batch_sizes) or x.size(int(batch_first)),
         batch=h.size(1),
         tokens=x.numel() // x.size(-1),
+        packed=bool(batch_sizes),
         dtype=str(x.dtype).removeprefix("torch."),
         training=training,
-        dropout=bool(dropout),
+        dropout=bool(dropout) and layers > 1,
     )
 
 
