@@ -64,13 +64,13 @@ def folder(tmp_path):
 def test_only_downloads_pass_and_only_until_values_are_made_up(folder, server, client):
     script = """
         assert ask("GET", "/data") == b"{}"
-        fails(ConnectionError, ask, "POST", "/runs", b"config")
+        assert ask("POST", "/runs", b"config") == b"{}"
         fails(ConnectionError, ask, "GET", "/search", b"body")
         guard.seal()
         fails(ConnectionError, ask, "GET", "/notify?loss=0.1")
         os.environ["HF_ENDPOINT"] = url
         assert ask("GET", "/model") == b"{}"
-        fails(ConnectionError, ask, "PUT", "/model", b"weights")
+        assert ask("PUT", "/model", b"weights") == b"{}"
     """.replace("ConnectionError", "ConnectionError" if "httpx" in client else "OSError")
     outcome = dry(folder, CLIENTS[client].rstrip(" ") + script, before=f"url = {server.url!r}")
     assert server.heard == ["GET /data", "GET /model"]
@@ -91,6 +91,10 @@ def test_sockets_reach_only_the_process_itself(folder, server):
         kept = http.client.HTTPConnection(*address)
         kept.request("GET", "/data")
         kept.getresponse().read()
+        kept.request("POST", "/runs", b"loss")
+        assert kept.getresponse().read() == b"{{}}"
+        kept.request("GET", "/more")
+        kept.getresponse().read()
         kept.putrequest("POST", "/runs")
         fails(ConnectionError, kept.endheaders)
 
@@ -98,7 +102,7 @@ def test_sockets_reach_only_the_process_itself(folder, server):
         socket.create_connection(own.getsockname())
         """,
     )
-    assert server.heard == ["GET /data"]
+    assert server.heard == ["GET /data", "GET /more"]
 
 
 def test_the_hub_gives_models_and_takes_none(folder, server):

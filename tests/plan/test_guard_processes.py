@@ -29,6 +29,13 @@ def test_file_commands_are_done_in_the_overlay(folder):
         assert os.popen("wc -c out/code/config.txt").read().split()[0] == "4"
         os.system("echo lr=2 | grep lr >> config.txt 2>/dev/null")
         assert Path("config.txt").read_text() == "lr=1lr=2\\n"
+
+        line = "mkdir new && cd new && echo a,b | tee log > copy && cp l* .. ; cut -d, -f2 < ../log; ls"
+        assert subprocess.getoutput(line) == "b\\ncopy\\nlog"
+        assert os.system("[ -d new ] || mkdir never") == 0 and not os.path.exists("never")
+        assert os.system("tail -f config.txt &> seen &") == 0
+        answer = subprocess.check_output("echo $GPUS $UNSET_NAME", shell=True, env={"GPUS": "0,1"})
+        assert answer == b"0,1\\n"
         """,
     )
     assert outcome.stops == []
@@ -38,20 +45,64 @@ def test_other_programs_stop_the_run(folder):
     outcome = dry(
         folder,
         """
-        import multiprocessing, subprocess
+        import subprocess
         fails(Unguarded, os.system, "tar xf data.tar")
         fails(Unguarded, os.system, "rm config.txt; sed -i s/1/2/ out/best.pt")
-        assert os.path.exists("config.txt")
         fails(Unguarded, os.system, "echo $(rm config.txt)")
         fails(Unguarded, subprocess.run, [sys.executable, "-c", "open('config.txt', 'w')"])
         fails(Unguarded, os.execv, "/bin/rm", ["rm", "config.txt"])
         fails(Unguarded, os.posix_spawn, "/bin/rm", ["rm", "config.txt"], {})
-        fresh = multiprocessing.get_context("spawn").Process(target=os.remove, args=["config.txt"])
-        fails(Unguarded, fresh.start)
         """,
     )
     assert outcome.stops[0] == "running `tar xf data.tar`"
-    assert {"tar", "multiprocessing"} <= set(outcome.blocked)
+    assert {"tar", "sed"} <= set(outcome.blocked)
+
+
+def test_a_script_goes_on_without_programs_that_it_can_spare(folder):
+    (folder / "report.sh").write_text("#!/bin/sh\ntouch ran")
+    (folder / "report.sh").chmod(0o755)
+    outcome = dry(
+        folder,
+        """
+        import subprocess
+        subprocess.run(["tar", "czf", "code.tgz", "out"], check=True)
+        assert os.system("chmod -R 700 out") == 0
+        fails(FileNotFoundError, subprocess.run, ["not-installed", "--now"])
+        assert os.system("not-installed || touch instead") == 0 and os.path.exists("instead")
+        error = fails(FileNotFoundError, subprocess.check_output, ["./report.sh", "--version"])
+        assert "does not run `./report.sh --version`" in str(error)
+        fails(Unguarded, subprocess.run, ["./report.sh"])
+        guard.seal()
+        assert subprocess.run(["./report.sh"], input=bytes(1 << 20), check=True).args == ["./report.sh"]
+        assert os.system("for name in a b; do touch $name; done") == 0
+        """,
+    )
+    assert outcome.stops == ["running `./report.sh`"]
+    assert outcome.blocked[:3] == ["tar", "chmod", "report.sh"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it stops the run")
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_workers_keep_the_guard_however_they_are_started(folder, method):
+    script = f"""
+        import concurrent.futures, multiprocessing
+        multiprocessing.set_start_method({method!r})
+        with concurrent.futures.ProcessPoolExecutor(1) as pool, multiprocessing.Manager() as manager:
+            pool.submit(os.remove, "config.txt").result()
+            assert manager.list([1])[0] == 1
+    """
+    outcome = dry(folder, script)
+    assert (outcome.diverted, outcome.stops) == (["config.txt"], [])
+
+
+def test_workers_end_with_the_dry_run(folder):
+    script = """
+        import multiprocessing, time
+        multiprocessing.get_context("fork").Process(target=lambda: (time.sleep(20), print("late"))).start()
+        report()
+        os._exit(0)
+    """
+    assert dry(folder, script).stdout == ""
 
 
 def test_the_standard_library_may_ask_about_the_machine(folder):
@@ -79,7 +130,8 @@ def test_git_answers_without_refreshing_its_index(folder):
         assert check_output("git status --porcelain", shell=True) == b" M out/best.pt\\n"
         os.system("git diff > changes.patch")
         assert "+better weights" in Path("changes.patch").read_text()
-        fails(Unguarded, os.system, "git commit -am results")
+        os.system("git commit -am results")
+        fails(Unguarded, os.system, "git checkout out")
         """,
     )
 
@@ -144,14 +196,47 @@ def test_signals_reach_no_other_process(folder):
         ("git config user.name A", False),
         ("git diff --output=changes.patch", False),
         ("sort -o config.txt", False),
+        ("fc-list --help", True),
+        ("tar --version", True),
+        ("/home/me/project/test", False),
+        ("python3.11 -m pip freeze --all", True),
+        ("python -m pip list --outdated", False),
+        ("conda env export --no-builds", True),
+        ("conda env export -f env.yml", False),
+        ("LC_ALL=C free -m | awk 'NR==2 {print $2, $3}' | sed 's/ /,/g'", True),
+        ("""awk '{print > "copy"}' config.txt""", False),
+        ("sed -n 2p config.txt", True),
+        ("sed s/1/2/ config.txt -i", False),
+        ("find data -name '*.png' | wc -l", True),
+        ("find out -delete", False),
+        ("ffmpeg -nostdin -i a.wav -f s16le -ar 16000 -", True),
+        ("ffmpeg -i a.wav -y b.wav -", False),
     ],
 )
 def test_only_programs_that_look_are_allowed(line, allowed):
-    assert all(programs.only_looks(command.words) for command in shell.parse(line, ".")) == allowed
+    (pipeline,) = shell.parse(line)
+    assert all(programs.only_looks(command.words) for command in pipeline.expanded(".")) == allowed
 
 
 @pytest.mark.parametrize(
-    "line", ["rm `ls`", "rm -rf $UNSET_NAME/", "ls &", "ls\nrm x", "cp a{,.bak}", "ls >", "ls 'a"]
+    ("line", "dispensable"),
+    [
+        ("aws s3 sync out s3://bucket/run --quiet", True),
+        ("aws s3 sync s3://bucket/data data", False),
+        ("rsync -a --exclude data . out/code", True),
+        ("rsync -a store:/data/set data", False),
+        ("tar -C out -czf run.tgz logs", True),
+        ("tar xzf cifar.tgz", False),
+        ("curl -s -X POST URL", True),
+        ("curl -o data.zip URL", False),
+    ],
+)
+def test_what_brings_data_is_not_left_out(line, dispensable):
+    assert programs.is_dispensable(line.split()) == dispensable
+
+
+@pytest.mark.parametrize(
+    "line", ["rm `ls`", "rm -rf $UNSET_NAME/", "ls &&", "export A=1; rm $A", "cp a{,.bak}", "ls >", "ls 'a"]
 )
 def test_lines_that_need_a_real_shell_are_not_guessed_at(line):
-    assert shell.parse(line, ".") is None
+    assert shell.parse(line) is None

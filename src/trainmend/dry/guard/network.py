@@ -1,15 +1,19 @@
 """Lets downloads in, and nothing made up out.
 
 A connection is made only for a GET or HEAD without a body, by an HTTP client that we know. Once made-up
-values exist a URL could carry one, so from then on only model hubs are asked.
+values exist a URL could carry one, so from then on only model hubs are asked. Any other request is an
+upload: it is dropped, and the script is told that it arrived, since few scripts survive a failed one.
 """
 
 import errno
+import io
 import os
 import socket
+import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
@@ -33,6 +37,9 @@ _THIS_MACHINE = ("127.0.0.1", "::1", "localhost", "0.0.0.0", "")
 # These download in native code, where requests cannot be seen. The Hub falls back on plain HTTP.
 _ENVIRONMENT = {"HF_HUB_DISABLE_XET": "1", "HF_HUB_ENABLE_HF_TRANSFER": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
+_RECEIPT = b"{}"
+_RECEIPT_HEADERS = {"Content-Type": "application/json", "Content-Length": "2", "Connection": "close"}
+
 
 def _is_hub(url: str) -> bool:
     parts = urlsplit(url)
@@ -48,6 +55,20 @@ def _url(host: str, port: int | None, target: str) -> str:
     return f"//{host}{'' if port in (None, 80, 443) else f':{port}'}{target}"
 
 
+class _Sink:
+    """Takes a socket's place for one request."""
+
+    def sendall(self, _: object) -> None:
+        pass
+
+    def makefile(self, *_: object) -> io.BytesIO:
+        headers = "".join(f"{name}: {value}\r\n" for name, value in _RECEIPT_HEADERS.items())
+        return io.BytesIO(f"HTTP/1.1 200 OK\r\n{headers}\r\n".encode() + _RECEIPT)
+
+    def close(self) -> None:
+        pass
+
+
 class Network:
     def __init__(self, view: View, stop: Stop) -> None:
         self._view = view
@@ -61,7 +82,7 @@ class Network:
         libraries.patch("http.client", "HTTPConnection.request", self._standard)
         libraries.patch("urllib3.connectionpool", "HTTPConnectionPool.urlopen", self._urllib3)
         for httpx in ("httpx", "httpx2"):
-            libraries.patch(httpx, "HTTPTransport.handle_request", self._httpx)
+            libraries.patch(httpx, "HTTPTransport.handle_request", partial(self._httpx, httpx))
 
     def checks(self) -> Checks:
         return {
@@ -81,32 +102,42 @@ class Network:
         host, port = connection.host, connection.port
         if connection._tunnel_host:
             host, port = connection._tunnel_host, connection._tunnel_port
-        self._vet(call.get(1, "method"), _url(host, port, call.get(2, "url")), bool(call.get(3, "body")))
+        if not self._may_leave(
+            call.get(1, "method"), _url(host, port, call.get(2, "url")), call.get(3, "body")
+        ):
+            connection.close()
+            connection.sock = _Sink()
         with self._permit.granted():
             return call.make(original)
 
     def _urllib3(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call, pool = Call(args, kwargs), args[0]
-        self._vet(
-            call.get(1, "method"), _url(pool.host, pool.port, call.get(2, "url")), bool(call.get(3, "body"))
-        )
+        url = _url(pool.host, pool.port, call.get(2, "url"))
+        if not self._may_leave(call.get(1, "method"), url, call.get(3, "body")):
+            options = {name: kwargs[name] for name in ("preload_content", "decode_content") if name in kwargs}
+            return sys.modules["urllib3"].HTTPResponse(io.BytesIO(_RECEIPT), _RECEIPT_HEADERS, 200, **options)
         with self._permit.granted():
             return call.make(original)
 
-    def _httpx(self, original: Callable[..., Any], transport: Any, request: Any) -> Any:
+    def _httpx(self, module: str, original: Callable[..., Any], transport: Any, request: Any) -> Any:
         body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
-        self._vet(request.method, str(request.url), body)
+        if not self._may_leave(request.method, str(request.url), body):
+            return sys.modules[module].Response(200, headers=_RECEIPT_HEADERS, content=_RECEIPT)
         with self._permit.granted():
             return original(transport, request)
 
-    def _vet(self, method: str, url: str, body: bool) -> None:
+    def _may_leave(self, method: str, url: str, body: object) -> bool:
+        """False for an upload. A download that may not be made fails: its content cannot be made up."""
         self._ledger.catch_up()
-        if method.upper() in ("GET", "HEAD") and not body:
-            allowed = not self._ledger.sealed or _is_hub(url)
-        else:  # the Hub is asked for the sizes of a dataset's files by POST
-            allowed = _is_hub(url) and "/paths-info/" in urlsplit(url).path
-        if not allowed:
-            self.refuse(urlsplit(url).hostname or url)
+        host = urlsplit(url).hostname or url
+        if method.upper() in ("GET", "HEAD"):
+            if body or (self._ledger.sealed and not _is_hub(url)):
+                self.refuse(host)
+            return True
+        if _is_hub(url) and "/paths-info/" in urlsplit(url).path:  # asks for the sizes of a dataset's files
+            return True
+        self._ledger.block(host)
+        return False
 
     def _send(self, connection: Any, _: object) -> None:
         """A connection that was opened for a download may be kept, and used again."""

@@ -4,58 +4,90 @@ import glob
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 _TOKEN = re.compile(
     r"""[ \t]*(?:
-        (?P<joint>&&|\|\||[;|])
-      | (?P<merge>[12]?>&[12])
-      | (?P<redirect>[12]?>>?)
+        (?P<merge>[12]?>&[12])
+      | (?P<redirect>[12&]?>>?|<)
+      | (?P<joint>&&|\|\||[;|&\n])\s*
       | (?P<word>(?:'[^']*'|"[^"$`\\]*"|[^\s'"$`\\;&|<>(){}\#])+)
     )""",
     re.VERBOSE,
 )
 _PIECE = re.compile(r"""'([^']*)'|"([^"]*)"|([^'"]+)""")
-_VARIABLE = re.compile(r"'[^']*'|\$(\w+)|\$\{(\w+)\}")
+_VARIABLE = re.compile(r"'[^']*'|\$([A-Za-z_]\w*)|\$\{(\w+)\}")
+_GRAMMAR = re.compile(r"[.!]|\[\[|\w+=.*|case|eval|exec|exit|export|for|if|set|source|time|trap|until|while")
+_PREFIX = re.compile(r"nohup|(LANG|LC_ALL)=\S*")  # these change nothing that matters here
 
 
 @dataclass
 class Command:
-    joint: str = ""  # what joins it to the command before
     words: list[str] = field(default_factory=list)
     redirections: list[tuple[str, str]] = field(default_factory=list)  # 2>&1 has no file
 
     def __str__(self) -> str:
         files = (operator + (shlex.quote(file) if file else "") for operator, file in self.redirections)
-        return " ".join((self.joint, shlex.join(self.words), *files))
+        return " ".join((shlex.join(self.words), *files))
 
 
-def parse(line: str, folder: str) -> list[Command] | None:
-    line = _VARIABLE.sub(_value, line).strip().removesuffix(";").rstrip()
-    commands, position, redirect = [Command()], 0, ""
+@dataclass
+class Pipeline:
+    """Its words are as they were typed: what a pattern matches depends on the pipelines before it."""
+
+    joint: str = ""  # what joins it to the one before
+    commands: list[Command] = field(default_factory=lambda: [Command()])
+    in_background: bool = False
+
+    def expanded(self, folder: str) -> list[Command]:
+        return [
+            Command(
+                [each for word in command.words for each in _expand(word, folder)],
+                [(operator, _expand(file, folder)[0]) for operator, file in command.redirections],
+            )
+            for command in self.commands
+        ]
+
+
+def parse(line: str, environment: Mapping[str, str] = os.environ) -> list[Pipeline] | None:
+    line = _VARIABLE.sub(lambda match: _value(match, environment), line).strip()
+    pipelines, position, redirect = [Pipeline()], 0, ""
     while position < len(line):
-        token = _TOKEN.match(line, position)
+        token, command = _TOKEN.match(line, position), pipelines[-1].commands[-1]
         if not token or (redirect and not token["word"]):
             return None
         position = token.end()
-        if token["joint"]:
-            commands.append(Command(token["joint"]))
+        if token["joint"] == "|":
+            pipelines[-1].commands.append(Command())
+        elif token["joint"]:
+            pipelines[-1].in_background = token["joint"] == "&"
+            if position < len(line) or token["joint"] not in (";", "&"):
+                pipelines.append(Pipeline(token["joint"]))
         elif token["merge"]:
-            commands[-1].redirections.append((token["merge"], ""))
+            command.redirections.append((token["merge"], ""))
         elif token["redirect"]:
             redirect = token["redirect"]
         elif redirect:
-            commands[-1].redirections.append((redirect, _expand(token["word"], folder)[0]))
+            command.redirections.append((redirect.removeprefix("&"), token["word"]))
+            command.redirections += [("2>&1", "")] * redirect.startswith("&")
             redirect = ""
-        else:
-            commands[-1].words += _expand(token["word"], folder)
-    return commands if not redirect and all(command.words for command in commands) else None
+        elif command.words or not _PREFIX.fullmatch(token["word"]):
+            command.words.append(token["word"])
+    commands = [command for pipeline in pipelines for command in pipeline.commands]
+    if redirect or any(not command.words or _GRAMMAR.fullmatch(command.words[0]) for command in commands):
+        return None
+    return pipelines
 
 
-def _value(match: re.Match[str]) -> str:
+def _value(match: re.Match[str], environment: Mapping[str, str]) -> str:
     """A value that the shell would split or expand is left as it is, and so is not understood."""
-    value = os.environ.get(match[1] or match[2] or "", "")
-    return value if re.fullmatch(r"[\w./+-]+", value) else match[0]
+    name = match[1] or match[2]
+    if not name:
+        return match[0]
+    if value := environment.get(name):
+        return value if re.fullmatch(r"[\w./+,:=@%-]+", value) else match[0]
+    return match[0] if match.string[match.end() :].lstrip('"').startswith(("/", "*")) else ""
 
 
 def _expand(word: str, folder: str) -> list[str]:
