@@ -74,7 +74,7 @@ _TABLE = (
     ("gtx-1080-ti", "NVIDIA GeForce GTX 1080 Ti", 11, 10.90, (6, 1), 28),
     ("gtx-1060", "NVIDIA GeForce GTX 1060 6GB", 6, 5.92, (6, 1), 10),
 )
-_MEASURED_CONTEXTS = {"h200": 641 * MIB, "h100": 641 * MIB}
+_MEASURED_CONTEXTS = {"h200": 641 * MIB}
 _SIZE = re.compile(r"(?<![a-z\d])(\d{1,3}) ?g(?:i?b)?\b")
 _FILLER = re.compile(r"nvidia|geforce|tesla|[rg]tx|gpu|generation|pci-?e|sxm\d?|hbm\de?")
 _AMBIGUOUS = Text(

@@ -16,7 +16,6 @@ from trainmend.forecast.answer import answer
 from trainmend.forecast.result import Plan
 from trainmend.language import Language, Text
 from trainmend.run.options import budget_of
-from trainmend.sizes import MIB
 
 _NO_SCRIPT_NAMED = Text(
     "name a script to plan, as in: trainmend plan --gpu v100-16gb train.py",
@@ -51,9 +50,7 @@ def choose_card(gpu: str | None, memory: str | int | None, option: str) -> Card 
     if memory is None:
         return present_card() if gpu is None else card_named(gpu)
     card = card_named(gpu) if gpu is not None else present_card() or DEFAULT._replace(name="", title="")
-    return card._replace(
-        capacity=memory if isinstance(memory, int) and memory >= MIB else budget_of(str(memory), option)
-    )
+    return card._replace(capacity=budget_of(str(memory), option))
 
 
 def job_for_script(words: Sequence[str], ranks: int | None, batch_arg: str | None) -> Job:

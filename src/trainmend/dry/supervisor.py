@@ -48,7 +48,7 @@ class DryRuns:
 
     def first(self) -> Recording:
         """Raises `TrainmendError` if there is nothing to answer from."""
-        start = time.monotonic()
+        start, self._patience = time.monotonic(), None
         report = self._ask(Variant())
         self._patience = 20 + 3 * (time.monotonic() - start)
         recording = failures.usable(report, self._printed(), self.job)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from trainmend.cards import CARDS, DEFAULT, Card
+from trainmend.cards import CARDS, Card
 from trainmend.forecast.batches import at_batch, largest_batch
 from trainmend.forecast.coverage import describe_coverage, saw_too_little
-from trainmend.forecast.fitting import Fit, judge, room_on
+from trainmend.forecast.fitting import Fit, as_used, judge, room_on
 from trainmend.forecast.growth import growth
 from trainmend.forecast.guesses import describe_guesses
 from trainmend.forecast.headline import Situation, headline
@@ -39,7 +39,9 @@ def answer(
         return completed(rerun(Variant(batch_size=batch)), recording)
 
     chosen = card is None
-    card, fit = (card, judge(recording, card)) if card else _choose_card(recording)
+    cards = sorted((as_used(each, recording) for each in CARDS), key=lambda each: each.capacity)
+    card = as_used(card, recording) if card else _choose_card(recording, cards)
+    fit = judge(recording, card)
     played = fit.replay if fit.fits and not chosen else replay(recording)
     peak = peak_of(recording, played)
     seen = recording.coverage
@@ -63,6 +65,7 @@ def answer(
     troubled = seen_enough and (not fit.fits or (fit.close and not chosen))
     adviser = Adviser(recording, card, fit, rerun, command, batch_arg, language)
     at_most = max(bound.needed, fit.needed) if bound else None
+    roomy = _roomy(cards, fit, card) if seen_enough and head.verdict != "leaks" else []
     return Plan(
         fits=head.fits,
         verdict=head.verdict,
@@ -83,7 +86,7 @@ def answer(
         batch_size=recording.batch_size,
         largest_batch=largest,
         remedies=tuple(adviser.remedies(largest)) if troubled else (),
-        cards=tuple(other.name for other in _cards_for(fit, card) if seen_enough and head.verdict != "leaks"),
+        cards=tuple(each.name for each in roomy),
         growth=leak.size if leak else 0,
         depends_on_data=said(describe_guesses(recording.guesses, fit.needed, at_most)),
         coverage=said(describe_coverage(recording, None if chosen else card)),
@@ -92,19 +95,16 @@ def answer(
     )
 
 
-def _choose_card(recording: Recording) -> tuple[Card, Fit]:
-    for card in _cards_for(judge(recording, DEFAULT), DEFAULT):
-        if (fit := judge(recording, card)).fits:
-            return card, fit
-    card = max(CARDS, key=lambda card: card.capacity)
-    return card, judge(recording, card)
+def _choose_card(recording: Recording, cards: list[Card]) -> Card:
+    """`cards` run from the smallest to the largest."""
+    likely = _roomy(cards, judge(recording, cards[-1]), cards[-1])
+    return next((card for card in likely if judge(recording, card).fits), cards[-1])
 
 
-def _cards_for(fit: Fit, judged: Card) -> list[Card]:
-    """The cards with room to spare for the job, smallest first."""
+def _roomy(cards: list[Card], fit: Fit, judged: Card) -> list[Card]:
+    """Those with room to spare for the job."""
     allocator = fit.needed - judged.context
-    roomy = (card for card in CARDS if allocator * _ROOMY + card.context <= card.capacity)
-    return sorted(roomy, key=lambda card: card.capacity)
+    return [card for card in cards if allocator * _ROOMY + card.context <= card.capacity]
 
 
 def _at_batch_one(recording: Recording, peak: Peak) -> Peak:

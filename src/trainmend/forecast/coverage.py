@@ -25,6 +25,10 @@ _ENDINGS = {
     ),
     "failed": Text("then the script failed{at}: {reason}", "随后脚本出错{at}：{reason}"),
 }
+_PERHAPS_OURS = Text(
+    "That may come of the shortened loaders or of made-up values, and need not happen in a real run.",
+    "这可能是 DataLoader 被截短或数值为虚构所致，真实运行时未必出现。",
+)
 _FORCED = Text(
     "Gradients were still accumulating, so the optimizer was stepped early.",
     "梯度累积尚未结束，因此提前执行了一次优化器更新。",
@@ -45,7 +49,11 @@ _SEARCHES = Text(
 _UNKNOWN = Text(
     "The scratch memory of custom operators is not counted: {names}.", "未计入自定义算子的临时显存：{names}。"
 )
-_RANK = Text("The figures are for rank 0 of {ranks}.", "以上是 {ranks} 个进程中 rank 0 的数据。")
+_RANK = Text(
+    "The figures are for rank 0 of {ranks}. The context includes NCCL's buffers, which vary with the links "
+    "between the cards.",
+    "以上是 {ranks} 个进程中 rank 0 的数据。上下文已包含 NCCL 的缓冲区，其大小随显卡间的连接方式而变。",
+)
 _UNMEASURED = Text(
     "Predictions have not been checked on a real {name}.", "预测结果尚未在真实的 {name} 上核对过。"
 )
@@ -66,6 +74,8 @@ def describe_coverage(recording: Recording, card: Card | None) -> Iterator[Text]
         loaders=_SHORTENED if seen.shortened_loaders else "",
         ending=_ENDINGS[seen.ending].fill(at=at(seen.line), reason=_one_sentence(seen)),
     )
+    if seen.ending == "failed":
+        yield _PERHAPS_OURS
     if seen.forced_update:
         yield _FORCED
     if recording.ranks > 1:

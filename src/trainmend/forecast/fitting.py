@@ -17,6 +17,7 @@ _SIZE_ERROR = 0.01
 # A workspace that is refused gives way to a smaller one, so a wrong size only moves the holes that it leaves.
 _WORKSPACE_ERROR = 0.05
 _CONTEXT_ERROR = 16 * MIB
+_NCCL = 668 * MIB  # measured with one rank; links to other cards add to it
 _CLOSE = 0.04  # replays with a percent of noise in their sizes need up to this much more, or less
 _FURTHER_STEPS = (
     2  # fragmentation may creep on after the steps that were seen; by then it has all but settled
@@ -31,6 +32,11 @@ class Fit:
         int  # the least capacity that fits, with context and margin; over the card's only if this does not
     )
     replay: Replay  # on this card. A job that only lacks its margin does not fit, yet has no `failed_at`
+
+
+def as_used(card: Card, recording: Recording) -> Card:
+    """The card, with all that this job takes outside its allocator counted as context."""
+    return card._replace(context=card.context + _NCCL * recording.distributed)
 
 
 def room_on(card: Card, recording: Recording) -> int:

@@ -101,6 +101,7 @@ class Recording:
     batch_size: int | None = None  # of one pass on one rank
     mixed_precision: bool = False  # it already computes in 16 bits
     ranks: int = 1
+    distributed: bool = False  # it starts a process group, if only of one
     sharded: bool = False  # by FSDP, which `run` declines
     allocator_settings: str = ""  # in the syntax of PYTORCH_ALLOC_CONF
     memory_fraction: float = 1.0  # of the card, that the script allows its allocator

@@ -4,6 +4,7 @@ Cheap operators on small tensors are noted, and run on the CPU when a value is w
 lengths are the true ones. The result of anything else is made up, and what follows from it is consistent.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,11 @@ from torch import Tensor, UntypedStorage
 
 from trainmend.frameworks.torch.operators import tensors_in
 from trainmend.frameworks.torch.standin.device import HOST, Layout, map_tensors
+from trainmend.sizes import MIB
 
 _MOST_FLOATS, _MOST_INTEGERS = 1 << 22, 1 << 25
+_MOST_DRAWN = 1_000_003  # random numbers, which then repeat
+UNTOUCHED = 256 * MIB  # so much comes straight from the system, as zeros that take no room until written
 _HEAVY = (
     "mm", "conv", "attention", "rnn", "lstm", "gru", "_norm", "loss", "pool", "upsample", "_foreach",
     "_fused", "backward", "linalg", "grid_sampler", "roi_", "embedding", "cdist", "dropout", "empty",
@@ -137,6 +141,15 @@ def _keep_plausible(maker: str, result: Tensor) -> None:
 
 
 def _make_up(maker: str, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    if maker.startswith("ones"):
+        return torch.ones(shape, dtype=dtype, device=HOST)
+    count = math.prod(shape)
+    if count * dtype.itemsize > UNTOUCHED:
+        return torch.empty(shape, dtype=dtype, device=HOST)
+    if maker.startswith("zero"):
+        return torch.zeros(shape, dtype=dtype, device=HOST)
+    if count > _MOST_DRAWN:
+        return _make_up(maker, (_MOST_DRAWN,), dtype).repeat(count // _MOST_DRAWN + 1)[:count].view(shape)
     generator = torch.Generator().manual_seed(0)
     if dtype is torch.bool:
         if maker in _NEVER or maker in _ALWAYS:

@@ -64,12 +64,12 @@ def register() -> None:
     kernels: dict[str, Callable[..., Any]] = {name: _lazy_kernel(name) for name in _with_cuda_kernels()}
     kernels.update({name: plain_kernel(lookup_op(f"aten::{name}")) for name in _VIEWS})
     kernels.update({name: _unseen(function) for name, function in _OWN.items()})
+    kernels["_embedding_bag_backward"] = sparse.bag_backward(kernels["_embedding_bag_backward"])
     for name, function in kernels.items():
         aten.impl(name, "PrivateUse1", function, False)
     library("_").fallback("PrivateUse1", _fallback, False)
-    shared = {name: sparse.shared_kernel(lookup_op(f"aten::{name}")) for name in sparse.SHARED}
-    for name, function in {**shared, **sparse.KERNELS}.items():
-        aten.impl(name, sparse.KEY, _unseen(function), False)
+    for name, key, function in sparse.kernels():
+        aten.impl(name, key, _unseen(function), False)
 
     for op, choose in CHOICES.items():
         # Under inference_mode the first key is skipped, and the second is reached instead.

@@ -7,7 +7,7 @@ or writes data to, is filled first.
 import torch
 from torch import Tensor, UntypedStorage
 
-from trainmend.frameworks.torch.standin.contents import Cell, Operand, value_of
+from trainmend.frameworks.torch.standin.contents import UNTOUCHED, Cell, Operand, value_of
 from trainmend.frameworks.torch.standin.device import HOST, Layout
 from trainmend.frameworks.torch.standin.ledger import Memory, attach, memory_of
 from trainmend.sizes import GIB, MIB
@@ -92,7 +92,8 @@ def fill(tensor: Tensor) -> bool:
     memory, whole = memory_of(tensor), tensor.untyped_storage()
     if isinstance(memory, _Private):
         layout = Layout((whole.nbytes() // tensor.itemsize,), (1,), 0, tensor.dtype)
-        if not memory.cell.maker.startswith("empty"):
+        maker = memory.cell.maker
+        if maker.startswith("ones") or not (maker.startswith("empty") or whole.nbytes() > UNTOUCHED):
             with torch._C._DisableTorchDispatch():
                 layout.on(whole).copy_(value_of(Operand(memory.cell, layout)))
     elif not isinstance(memory, _Mapped):
@@ -118,7 +119,8 @@ def readable(tensor: Tensor) -> Tensor:
         return tensor
     if isinstance(memory, _Mapped):
         return tensor
-    return value_of(Operand(memory.cell, Layout.of(tensor))).clone()
+    values = value_of(Operand(memory.cell, Layout.of(tensor)))
+    return values if memory.cell.data is None else values.clone()
 
 
 def _is_much_of_storage(tensor: Tensor) -> bool:

@@ -92,8 +92,10 @@ class Progress:
             if counts:
                 self._end_pass()
 
-    def before_update(self) -> None:
+    def before_update(self, optimizer: Optimizer) -> None:
         self.ledger.updating += 1
+        if isinstance(optimizer, torch.optim.LBFGS) and not self.optimizers.get(optimizer):
+            _fill_history(optimizer, self.ledger)
 
     def after_update(self, optimizer: Optimizer) -> None:
         ledger = self.ledger
@@ -217,6 +219,15 @@ class Progress:
     def close(self) -> None:
         self.stopped = True
         self._end_mixed_precision()
+
+
+def _fill_history(optimizer: torch.optim.LBFGS, ledger: Ledger) -> None:
+    """L-BFGS makes many passes a step, and keeps two vectors of each. They are all taken now."""
+    (group,) = optimizer.param_groups
+    size = sum(weight.nbytes for weight in group["params"] if weight.is_cuda)
+    for _ in range(2 * (group["history_size"] - 1) if size else 0):
+        ledger.blocks[ledger.take(size, "LBFGS", ledger.places.now(None), None)].kind = "optimizer"
+    group.update(history_size=1, max_iter=1, max_eval=2)
 
 
 def _first_weight(model: Module) -> list[Tensor]:

@@ -1,6 +1,8 @@
 """Rank 0 of a distributed job, whose collectives return at once."""
 
+import functools
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -40,7 +42,9 @@ def install() -> None:
     )
     dist.Backend.register_backend(_BACKEND, _group, extended_api=True, devices=["cpu", "cuda", NAME])
 
-    library("c10d").impl("allreduce_", "PrivateUse1", _all_reduce, False)
+    collectives = library("c10d")
+    collectives.impl("allreduce_", "PrivateUse1", _all_reduce, False)
+    collectives.impl("_allgather_base_", "PrivateUse1", _all_gather, False)
 
     def init_process_group(
         backend: Any = None,
@@ -51,6 +55,8 @@ def install() -> None:
         **__: Any,
     ) -> None:
         recording = books.ledger.recording
+        _pretend_to_pin()
+        recording.distributed = True
         recording.ranks = world_size if world_size > 0 else int(os.environ.get("WORLD_SIZE", "1"))
         initialise(_BACKEND, world_size=recording.ranks, rank=0, store=torch._C._distributed_c10d.HashStore())
 
@@ -83,9 +89,38 @@ def _all_reduce(tensors: list[torch.Tensor], *_: Any) -> Any:
     if books.ledger.phase == "backward":
         for block in filter(None, map(books.ledger.block_of, tensors)):
             block.kind = "gradients"
+    return tensors, _finished(tensors)
+
+
+def _all_gather(whole: torch.Tensor, part: torch.Tensor, *_: Any) -> Any:
+    """Every rank has what this one has."""
+    if part.numel():
+        with torch.no_grad():
+            whole.view(-1, part.numel()).copy_(part.reshape(-1))
+    return whole, _finished([whole])
+
+
+def _finished(tensors: list[torch.Tensor]) -> Any:
     done: torch.futures.Future[Any] = torch.futures.Future()
     done.set_result(tensors)
-    return tensors, torch._C._distributed_c10d._create_work_from_future(done).boxed()
+    return torch._C._distributed_c10d._create_work_from_future(done).boxed()
+
+
+@functools.cache
+def _pretend_to_pin() -> None:
+    """To find unused parameters, DDP's C++ asks for pinned memory, and checks that it got it."""
+    allocate = torch.library.get_kernel("aten::empty_strided", "CPU")
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+    def empty_strided(*args: Any, pin_memory: bool | None = None, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return allocate.call_boxed(keys, *args, **kwargs)
+
+    aten = library("aten")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that kernels are overridden
+        aten.impl("empty_strided", "CPU", empty_strided, False)
+        aten.impl("is_pinned", "CPU", lambda *_: True, False)
 
 
 def _at_once(*args: Any, **kwargs: Any) -> None:

@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 
 from trainmend.frameworks.torch.operators import tensors_in, traits_of
 from trainmend.frameworks.torch.standin.contents import Cell, is_small, value_of
-from trainmend.frameworks.torch.standin.device import HOST, Layout, map_tensors
+from trainmend.frameworks.torch.standin.device import CARD, HOST, Layout, map_tensors
 from trainmend.frameworks.torch.standin.execution import blocks_of, execute
 from trainmend.frameworks.torch.standin.ledger import backward_node, books, memory_of, operand_of
 from trainmend.frameworks.torch.standin.places import users_line
@@ -125,6 +125,8 @@ def _by_columns(rows: Tensor) -> Tensor:
 
 
 def _lift(values: Tensor, operator: str, made_up: bool) -> Tensor:
+    if values.layout is not torch.strided:
+        return values.to(CARD)
     if values.untyped_storage().nbytes() != values.nbytes:
         values = values.clone()
     return new_tensor(Layout.of(values), Cell.holding(values.untyped_storage(), made_up), operator)
@@ -132,8 +134,9 @@ def _lift(values: Tensor, operator: str, made_up: bool) -> Tensor:
 
 def _log(name: str, inputs: list[Tensor], outputs: list[Tensor]) -> None:
     ledger = books.ledger
+    reads, writes = (blocks_of(ledger, list(filter(memory_of, each))) for each in (inputs, outputs))
     ledger.operators += 1
-    ledger.events.append(Computed(name, blocks_of(ledger, inputs), blocks_of(ledger, outputs), 0.0, False))
+    ledger.events.append(Computed(name, reads, writes, 0.0, False))
 
 
 def _name(operator: str, selected: int, most: int) -> None:

@@ -25,6 +25,7 @@ from trainmend.frameworks.torch.standin import (
     pickling,
     ranks,
     renaming,
+    utilities,
 )
 from trainmend.frameworks.torch.standin.ledger import Ledger, books, memory_of
 from trainmend.frameworks.torch.standin.progress import Progress
@@ -51,6 +52,7 @@ class StandIn:
         renaming.install()
         cuda_api.install()
         ranks.install()
+        utilities.install()
         checkpoints.install(readable)
         loaders.install(lambda: self._progress)
         self._follow_modules()
@@ -148,5 +150,5 @@ class StandIn:
             self._progress.optimizers[optimizer] = 0
 
         Optimizer.__init__ = constructed  # type: ignore[method-assign, assignment]
-        register_optimizer_step_pre_hook(lambda *_: self._progress.before_update())
+        register_optimizer_step_pre_hook(lambda optimizer, *_: self._progress.before_update(optimizer))
         register_optimizer_step_post_hook(lambda optimizer, *_: self._progress.after_update(optimizer))

@@ -31,7 +31,7 @@ def to_copy(
     **_: Any,
 ) -> Tensor:
     target = device or source.device
-    double = torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device=_META)
+    double = torch.empty_strided(source.size(), source.stride(), dtype=source.dtype, device=_META)
     double = _like(double, dtype, memory_format)
     if target == _META:
         return double
