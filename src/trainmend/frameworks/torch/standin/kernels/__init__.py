@@ -17,6 +17,8 @@ from trainmend.frameworks.torch.standin.kernels import (  # noqa: F401
     blas,
     composites,
     convolution,
+    embeddings,
+    fourier,
     indexing,
     layouts,
     losses,

@@ -84,10 +84,11 @@ def _flash(
     result, sums = bench.like(query), bench.empty((batch, heads, queries), torch.float32)
     block = 256 if size <= 64 else 128 if size <= 128 else 64
     splits = _flash_splits(bench.card, batch * heads * ceil_div(queries, 64), ceil_div(key.size(2), block))
+    partial = []
     if splits > 1 and not dropout:
-        bench.buffer(splits * sums.nbytes)
-        bench.buffer(splits * sums.nbytes * _flash_size(size))
+        partial = [bench.buffer(splits * sums.nbytes * width) for width in (1, _flash_size(size))]
     state, unused = bench.empty((2,), torch.uint64), bench.empty((), torch.uint64)
+    bench.give(*partial)
     return result, sums, None, None, queries, key.size(2), state, unused, blank((0,), query.dtype)
 
 
@@ -122,7 +123,9 @@ def _efficient(
     batch, heads, queries = query.shape[:3]
     result = _by_place(bench, (batch, heads, queries, value.size(3)), query.dtype)
     sums = bench.empty((batch, heads, round_up(queries, 32) * training), torch.float32)
-    if query.dtype in HALVES and value.size(3) > 128:  # too wide to be added up in registers
+    if (
+        query.dtype in HALVES and max(query.size(3), value.size(3)) > 128
+    ):  # too wide to be added up in registers
         bench.scratch(4 * result.numel())
     seed, offset = (torch.zeros((), dtype=torch.int64, device="cpu") for _ in range(2))
     return result, sums, seed, offset
@@ -168,18 +171,19 @@ def _efficient_backward(
     down, across = _efficient_tile(bench.card, half, widest, bool(dropout))
     in_registers = half and widest <= down
     if half and (in_registers or bench.card.capability != (7, 0)):
-        bench.empty((batch, heads, queries), torch.float32)
+        rows = bench.empty((batch, heads, queries), torch.float32)
     else:
         wide = [bench.like(gradient, torch.float32) for _ in range(2 * half)]
         product = bench.like(gradient, torch.float32)
         rows = bench.empty((batch, queries, heads), torch.float32)
         stage(bench, product, [3])
-        copied = bench.dense(turned := rows.transpose(1, 2)) is not turned
-        bench.give(*[rows] * copied, product, *reversed(wide))
+        turned = rows.transpose(1, 2)
+        rows = bench.dense(turned)
+        bench.give(*[turned] * (rows is not turned), product, *reversed(wide))
 
     floats = ceil_div(queries, down) * ceil_div(size, across) * (4 + down * across)
     if half and not in_registers:
         splits = max(1, min(ceil_div(key.size(2), across), 200 // (batch * heads)))
         floats += splits * across * (round_up(size, down) + round_up(value.size(3), down))
-    bench.scratch(4 * batch * heads * floats)
+    bench.give(rows, bench.buffer(4 * batch * heads * floats))
     return *gradients, of_bias

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from trainmend.cards import Card
 from trainmend.frameworks.torch.standin.kernels.bench import Bench, kernel
 from trainmend.frameworks.torch.standin.kernels.choices import choice
+from trainmend.frameworks.torch.standin.kernels.geometry import accumulator, ceil_div, suggested_layout
+from trainmend.frameworks.torch.standin.kernels.reductions import stage
 
 aten = torch.ops.aten
 _CUDNN_BATCH_LIMITS = {True: 880_801, False: 65_535}  # in training, and in evaluation
@@ -36,7 +37,7 @@ def _choose(card: Card, x: Tensor, *args: Any) -> tuple[Any, ...]:
         and x.size(0) <= _CUDNN_BATCH_LIMITS[training]
         and x.numel() < 2**31 - 1
     ):
-        return *aten.cudnn_batch_norm(x.contiguous(memory_format=suggest_memory_format(x)), *args[:-1]), 1
+        return *aten.cudnn_batch_norm(x.contiguous(memory_format=suggested_layout(x)), *args[:-1]), 1
     results = aten.native_batch_norm(x, weight, bias, mean, variance, training, momentum, eps)
     return *results, x.new_empty(0, dtype=torch.uint8), 0
 
@@ -45,25 +46,44 @@ def _choose(card: Card, x: Tensor, *args: Any) -> tuple[Any, ...]:
 def _cudnn_forward(
     bench: Bench, x: Tensor, weight: Tensor, bias: Any, mean: Any, variance: Any, training: bool, *_: Any
 ) -> tuple[Tensor, ...]:
-    y = bench.empty(x.shape, x.dtype, suggest_memory_format(x))
+    y = bench.empty(x.shape, x.dtype, suggested_layout(x))
     statistics = [bench.empty([x.size(1) * training], weight.dtype) for _ in range(2)]
+    if training:
+        _cudnn_workspace(bench, x, backward=False)
     return y, *statistics, bench.empty([0], torch.uint8)
 
 
 @kernel(aten.cudnn_batch_norm_backward.default)
 def _cudnn_backward(bench: Bench, x: Tensor, grad: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    layout = suggest_memory_format(x)
+    layout = suggested_layout(x)
     with bench.contiguous(grad, layout):
-        return bench.empty(x.shape, x.dtype, layout), *_per_channel(bench, x, 2, weight.dtype)
+        results = bench.empty(x.shape, x.dtype, layout), *_per_channel(bench, x, 2, weight.dtype)
+        _cudnn_workspace(bench, x, backward=True)
+    return results
+
+
+def _cudnn_workspace(bench: Bench, x: Tensor, backward: bool) -> None:
+    """With channels last, each tile keeps two partial sums for each of its channels, and forward a count."""
+    if suggested_layout(x) == torch.contiguous_format or x.dtype == torch.float64:
+        return
+    channels = x.size(1)
+    width = 4 if channels < 4 else 16 if channels % 4 else 64
+    height = (96 if backward else 64 if x.dtype == torch.float32 else 160) * (4 if channels < 4 else 1)
+    across, down = ceil_div(channels, width), ceil_div(x.numel() // channels, height)
+    header, tile = (1056, 8 * width) if backward else (1072, 8 * width + 4)
+    bench.scratch(header + across * (4 + down * tile))
 
 
 @kernel(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
 def _native_forward(
     bench: Bench, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *_: Any
 ) -> tuple[Tensor, ...]:
-    results = bench.take(torch.empty_like(x)), *_per_channel(bench, x, 2)
+    results = bench.like(x), *_per_channel(bench, x, 2)
     if training and _is_channels_last(x) and (x.dim() < 5 or x.is_contiguous()):
         _staging(bench, x, 4)
+    elif training and not (x.is_contiguous() and x.numel() < 2**31):  # left to `var_mean`
+        values = x if x.dtype == torch.float16 else bench.cast(x, accumulator(x.dtype))
+        stage(bench, values, [0, *range(2, x.dim())], state=4 * accumulator(x.dtype).itemsize, unroll=2)
     return results
 
 
@@ -85,12 +105,12 @@ def _native_backward(bench: Bench, grad: Tensor, x: Tensor, weight: Tensor | Non
         with _merged(bench, x), _merged(bench, grad):
             return bench.empty(x.shape, x.dtype), *_parameter_gradients(bench, x, weight, mask[1:])
     # cuDNN saves no statistics in evaluation, so they are worked out again.
-    if reduces and not mean.numel() and running_mean.dtype != _accumulator(x):
+    if reduces and not mean.numel() and running_mean.dtype != accumulator(x.dtype):
         _per_channel(bench, x, 1)
     if not inverse_deviation.numel():
         _per_channel(bench, x, 1)
     gradients = _reduce(bench, grad, x, None, None, weight, *mask)[2:] if reduces else (None, None)
-    layout = suggest_memory_format(x) if training else torch.contiguous_format
+    layout = suggested_layout(x) if training else torch.contiguous_format
     dx = bench.empty(x.shape, x.dtype, layout) if mask[0] else None
     return dx, *(each if wanted else None for each, wanted in zip(gradients, mask[1:], strict=True))
 
@@ -113,7 +133,7 @@ def _gather(bench: Bench, x: Tensor, *_: Any) -> tuple[Tensor, ...]:
 
 @kernel(aten.batch_norm_elemt.default)
 def _normalize(bench: Bench, x: Tensor, *_: Any) -> Tensor:
-    return bench.take(torch.empty_like(x))
+    return bench.like(x)
 
 
 @kernel(aten.batch_norm_backward_reduce.default)
@@ -134,17 +154,13 @@ def _reduce(
 @kernel(aten.batch_norm_backward_elemt.default)
 def _input_gradient(bench: Bench, grad: Tensor, x: Tensor, *_: Any) -> Tensor:
     if _is_channels_last(grad) and _is_channels_last(x):
-        return bench.take(torch.empty_like(x))
+        return bench.like(x)
     with _merged(bench, x), _merged(bench, grad):
         return bench.empty(x.shape, x.dtype)
 
 
-def _accumulator(x: Tensor) -> torch.dtype:
-    return torch.promote_types(x.dtype, torch.float32)
-
-
 def _per_channel(bench: Bench, x: Tensor, count: int, dtype: torch.dtype | None = None) -> tuple[Tensor, ...]:
-    return tuple(bench.empty([x.size(1)], dtype or _accumulator(x)) for _ in range(count))
+    return tuple(bench.empty([x.size(1)], dtype or accumulator(x.dtype)) for _ in range(count))
 
 
 def _parameter_gradients(
@@ -178,10 +194,12 @@ def _staging(bench: Bench, x: Tensor, sums: int) -> None:
 
     channels = x.size(1)
     rows = x.numel() // max(1, channels)
-    height = min(power_of_two(-(-rows // _ROWS_PER_THREAD)), _THREADS // min(power_of_two(channels), _TILE))
+    height = min(
+        power_of_two(ceil_div(rows, _ROWS_PER_THREAD)), _THREADS // min(power_of_two(channels), _TILE)
+    )
     width = min(power_of_two(channels), _THREADS // height)
-    blocks = min(-(-rows // (height * _ROWS_PER_THREAD)), _MOST_ROWS_OF_BLOCKS)
+    blocks = min(ceil_div(rows, height * _ROWS_PER_THREAD), _MOST_ROWS_OF_BLOCKS)
     if blocks >= 8:
-        partial = bench.empty([sums * channels * blocks], _accumulator(x))
-        bench.scratch(4 * -(-channels // width))
+        partial = bench.empty([sums * channels * blocks], accumulator(x.dtype))
+        bench.scratch(4 * ceil_div(channels, width))
         bench.give(partial)

@@ -110,7 +110,8 @@ class Bench:
             self.give(copy)
 
     def handle(self, library: Library, size: int) -> None:
-        self.steps.append(Handle(library, size))
+        if Handle(library, size) not in (step for step in self.steps if type(step) is Handle):
+            self.steps.append(Handle(library, size))
 
     @contextlib.contextmanager
     def contiguous(

@@ -1,4 +1,4 @@
-"""Reading and writing by index, and the gradients of embeddings."""
+"""Reading and writing by index."""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +8,10 @@ import torch
 from torch import Tensor
 
 from trainmend.frameworks.torch.standin.kernels.bench import Bench, kernel
-from trainmend.frameworks.torch.standin.kernels.geometry import accumulator, blank, broadcast
-from trainmend.frameworks.torch.standin.kernels.primitives import radix_sort, scan
+from trainmend.frameworks.torch.standin.kernels.geometry import blank, broadcast
+from trainmend.frameworks.torch.standin.kernels.primitives import scan, sort_places
 
 aten = torch.ops.aten
-_UNSORTED = 3072  # indices up to which an embedding's gradient is added up without a sort
-_ROWS_PER_THREAD = 10
-_MAX = 2  # embedding_bag's mode
 
 
 def _prepare(bench: Bench, indices: Sequence[Tensor | None]) -> None:
@@ -75,17 +72,8 @@ def _index_put(
     if math.prod(whole):
         if dims[-1] - dims[0] >= len(dims):
             bench.empty(x.shape, x.dtype)
-        _sort_places(bench, count, 8, (x.numel() - 1) // math.prod(after))
+        sort_places(bench, count, 8, max(((x.numel() - 1) // math.prod(after)).bit_length(), 1))
     return x
-
-
-def _sort_places(bench: Bench, count: int, itemsize: int, largest: int) -> None:
-    """Sorted indices, and where each one came from: both stay held."""
-    for _ in range(2):
-        bench.buffer(count * itemsize)
-    places = bench.buffer(count * itemsize)
-    radix_sort(bench, count, itemsize, itemsize, max(largest.bit_length(), 1))
-    bench.give(places)
 
 
 @kernel(aten.index_select.default)
@@ -121,65 +109,12 @@ def _roll(bench: Bench, x: Tensor, shifts: list[int], dims: list[int]) -> Tensor
     return result
 
 
-def _add_rows(bench: Bench, gradient: Tensor, indices: Tensor, rows: int, counted: bool) -> Tensor:
-    """Sorted rows are added up in parts of ten at most, and the parts into the table's gradient."""
-    count, itemsize, width = indices.numel(), indices.itemsize, gradient.size(-1)
-    _sort_places(bench, count, itemsize, rows)
-    if counted:
-        bench.buffer(count * itemsize)
-    result = bench.empty((rows, width), gradient.dtype)
-    bench.buffer(count * itemsize)
-    bench.buffer(8)
-    keys = bench.buffer(count * itemsize)
-    scan(bench, count, itemsize)
-    bench.give(keys)
-    distinct = min(count, rows)
-    parts = count // _ROWS_PER_THREAD + distinct
-    for _ in range(2):
-        bench.buffer(distinct * itemsize)
-    scan(bench, distinct, itemsize)
-    bench.buffer(8)
-    bench.buffer(parts * itemsize)
-    bench.empty((parts, width), accumulator(gradient.dtype))
-    return result
-
-
-@kernel(aten.embedding_dense_backward.default)
-def _embedding_backward(
-    bench: Bench, gradient: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool
+@kernel(aten.scatter_reduce.two)
+def _scatter_reduce(
+    bench: Bench, x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, _: bool
 ) -> Tensor:
-    bench.dense(indices)
-    bench.dense(gradient)
-    if indices.numel() <= _UNSORTED and not by_frequency:
-        return bench.empty((rows, gradient.size(-1)), gradient.dtype)
-    return _add_rows(bench, gradient, indices, rows, by_frequency)
-
-
-@kernel(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
-def _embedding_bag(
-    bench: Bench,
-    weight: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    by_frequency: bool,
-    mode: int,
-    sparse: bool,
-    weights: Tensor | None,
-    closed: bool,
-    padding: int,
-) -> tuple[Tensor, ...]:
-    shape = offsets.size(0) - closed, weight.size(1)
-    sizes, bags = (bench.empty(each.shape, indices.dtype) for each in (offsets, indices))
-    result = bench.empty(shape, weight.dtype)
-    return result, bags, sizes, bench.empty(shape if mode == _MAX else (0,), indices.dtype)
-
-
-@kernel(aten._embedding_bag_backward.default)
-def _embedding_bag_backward(bench: Bench, gradient: Tensor, indices: Tensor, *args: Any) -> Any:
-    rows, by_frequency, mode, sparse = args[4:8]
-    if sparse:
-        return bench.stock()
-    bench.dense(gradient)
-    if mode == _MAX or not indices.numel():
-        return bench.empty((rows, gradient.size(1)), gradient.dtype)
-    return _add_rows(bench, gradient, indices, rows, by_frequency)
+    result = bench.take(bench.stock())
+    if how == "mean":  # ones are scattered too, to count what to divide by
+        for like, dtype in ((source, None), (result, None), (result, torch.bool)):
+            bench.like(like, dtype)
+    return result

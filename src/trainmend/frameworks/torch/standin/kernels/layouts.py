@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trainmend.frameworks.torch.operators import tensors_in
-from trainmend.frameworks.torch.standin.kernels.bench import MODELS, Bench
+from trainmend.frameworks.torch.standin.kernels.bench import MODELS, Bench, kernel
 from trainmend.frameworks.torch.standin.kernels.geometry import suggested_layout
 from trainmend.frameworks.torch.standin.kernels.stock import is_structured
 
@@ -23,7 +23,8 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "avg_pool2d_backward": ("RESULTS self grad_output", "self", 1),
     "_adaptive_avg_pool2d": ("self RESULTS", "self", 1),
     "_adaptive_avg_pool2d_backward": ("RESULTS grad_output", "self", 1),
-    "avg_pool3d _adaptive_avg_pool3d": ("RESULTS self",),
+    "avg_pool3d": ("RESULTS self",),
+    "_adaptive_avg_pool3d": ("self RESULTS",),
     "avg_pool3d_backward _adaptive_avg_pool3d_backward": ("RESULTS grad_output",),
     "adaptive_max_pool2d adaptive_max_pool3d": ("RESULTS self TWINS",),
     "adaptive_max_pool2d_backward adaptive_max_pool3d_backward": ("RESULTS grad_output indices TWINS",),
@@ -31,23 +32,23 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "upsample_nearest2d _upsample_nearest_exact2d": ("RESULTS TWINS self", "self", 4),
     "upsample_nearest2d_backward": ("RESULTS TWINS grad_output", "grad_output", 4),
     "_upsample_nearest_exact2d_backward": ("RESULTS TWINS grad_output", "grad_output", 4),
-    "upsample_bilinear2d_backward": ("RESULTS TWINS grad_output", "grad_output", 1),
+    "upsample_bilinear2d_backward": ("RESULTS TWINS grad_output", "grad_output", 4),
     "upsample_nearest1d _upsample_nearest_exact1d": ("RESULTS self",),
     "upsample_nearest3d _upsample_nearest_exact3d": ("RESULTS TWINS self",),
-    "_upsample_bilinear2d_aa _upsample_bicubic2d_aa": ("RESULTS TWINS",),
-    "upsample_trilinear3d_backward": ("RESULTS TWINS grad_output",),
+    "_upsample_bilinear2d_aa _upsample_bicubic2d_aa": ("RESULTS TWINS self",),
+    "upsample_trilinear3d_backward": ("RESULTS grad_output TWINS",),
     "upsample_nearest1d_backward _upsample_nearest_exact1d_backward": ("RESULTS grad_output",),
     "upsample_nearest3d_backward _upsample_nearest_exact3d_backward": ("RESULTS grad_output",),
     "upsample_linear1d_backward upsample_bicubic2d_backward": ("RESULTS grad_output",),
     "_upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa_backward": ("RESULTS grad_output",),
-    "reflection_pad1d reflection_pad2d": ("RESULTS self",),
+    "reflection_pad1d reflection_pad2d reflection_pad3d": ("RESULTS self",),
     "reflection_pad1d_backward reflection_pad2d_backward": ("RESULTS grad_output",),
     "replication_pad2d_backward replication_pad3d_backward": ("RESULTS",),
-    "im2col col2im": ("self RESULTS",),
     "grid_sampler_2d grid_sampler_3d grid_sampler_2d_backward grid_sampler_3d_backward": ("RESULTS",),
     "nll_loss_forward": ("RESULTS self target",),
-    "nll_loss_backward": ("RESULTS target",),
-    "multi_margin_loss": ("RESULTS self",),
+    "nll_loss_backward": ("RESULTS target self",),
+    "multi_margin_loss rrelu_with_noise": ("RESULTS self",),
+    "glu_backward": ("RESULTS",),
     "_cdist_forward": ("x1 x2 RESULTS",),
 }  # fmt: skip
 
@@ -80,9 +81,22 @@ def _result(bench: Bench, stock: Tensor | None, layout: torch.memory_format) -> 
     )
 
 
+@kernel(aten.im2col.default, aten.col2im.default)
+def _columns(bench: Bench, x: Tensor, *_: Any) -> Tensor:
+    """The result starts out as large as the input. It moves if it has to grow, and never shrinks."""
+    first, stock = bench.empty(x.shape, x.dtype), bench.stock()
+    bench.dense(x)
+    if stock.numel() <= first.numel():
+        return first.view(-1)[: stock.numel()].view(stock.shape)
+    result = bench.empty(stock.shape, x.dtype)
+    bench.give(first)
+    return result
+
+
 def _register() -> None:
     for names, row in _TABLE.items():
-        model = functools.partial(_by_the_table, *(row if len(row) > 1 else (*row, None, 0)))
+        order, decider, channels = row[0], *(row[1:] or (None, 0))
+        model = functools.partial(_by_the_table, order, decider, channels)
         MODELS.update({getattr(aten, name).default: model for name in names.split()})
 
 

@@ -1,5 +1,6 @@
 """Kernels over lists of tensors: `_foreach_*` and the fused optimizers."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,8 @@ def _in_place(bench: Bench, *_: Any) -> None:
 
 def _mapped(bench: Bench, tensors: Any, *others: Any) -> Any:
     """Lists that agree in shape and dtype give results like their tensors; the rest is left to PyTorch."""
+    if "powsum" in bench.operator.name():
+        return _norms(bench, tensors, *others)
     lists = [
         each for each in (tensors, *others) if isinstance(each, list) and each and isinstance(each[0], Tensor)
     ]
@@ -39,6 +42,18 @@ def _mapped(bench: Bench, tensors: Any, *others: Any) -> Any:
     ):
         return bench.stock()
     return [blank_like(each) for each in lists[0]]
+
+
+@kernel(aten._foreach_max.default)
+def _maxima(bench: Bench, tensors: list[Tensor]) -> list[Tensor]:
+    return [blank((), each.dtype) for each in tensors]
+
+
+@kernel(aten._chunk_cat.out)
+def _chunk_cat(bench: Bench, tensors: list[Tensor], dim: int, chunks: int, out: Tensor) -> Tensor:
+    """FSDP packs gradients with it. CUDA pads and casts them on the way, where others make copies first."""
+    width = sum(ceil_div(each.size(dim), chunks) * math.prod(each.shape[dim:][1:]) for each in tensors)
+    return out.resize_(*tensors[0].shape[:dim], chunks, width)
 
 
 @kernel(aten._foreach_norm.Scalar)

@@ -47,8 +47,11 @@ def _huber(bench: Bench, x: Tensor, target: Tensor, reduction: int, delta: float
     return result
 
 
-@kernel(aten.mse_loss_backward.default)
-def _mse_backward(bench: Bench, gradient: Tensor, x: Tensor, *_: Any) -> Tensor:
+@kernel(
+    aten.mse_loss_backward.default, aten.smooth_l1_loss_backward.default, aten.huber_loss_backward.default
+)
+@kernel(aten.multi_margin_loss_backward.default, aten.multilabel_margin_loss_backward.default)
+def _contiguous_backward(bench: Bench, gradient: Tensor, x: Tensor, *_: Any) -> Tensor:
     return blank(x.shape, x.dtype)
 
 

@@ -129,6 +129,11 @@ if hasattr(aten, "_fused_rms_norm_backward"):  # since PyTorch 2.9
     kernel(aten._fused_rms_norm_backward.default)(_rms_norm_backward)
 
 
+@kernel(aten._weight_norm_interface.default)
+def _weight_norm(bench: Bench, direction: Tensor, length: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    return bench.empty(direction.shape, direction.dtype), bench.like(length, accumulator(length.dtype))
+
+
 @kernel(aten.native_group_norm.default)
 def _group_norm(
     bench: Bench,
@@ -165,7 +170,7 @@ def _group_norm_backward(
 ) -> tuple[Tensor | None, ...]:
     bench.dense(gradient)
     results = _gradients(bench, (x, weight, weight), wanted)
-    widths = [channels] * 2 * (area > 1)
+    widths = [channels] * 2 * (area > 1 or wanted[0])
     if wanted[0]:
         widths += [groups] * 2 + [channels] * (area > 1 and weight is not None)
     for width in widths:

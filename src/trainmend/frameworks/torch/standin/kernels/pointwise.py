@@ -6,7 +6,12 @@ import torch
 from torch import Tensor
 
 from trainmend.frameworks.torch.standin.kernels.bench import Bench, kernel
-from trainmend.frameworks.torch.standin.kernels.geometry import blank, broadcast, elementwise
+from trainmend.frameworks.torch.standin.kernels.geometry import (
+    blank,
+    broadcast,
+    elementwise,
+    suggested_layout,
+)
 
 aten = torch.ops.aten
 
@@ -26,7 +31,7 @@ def _masked_fill(bench: Bench, x: Tensor, mask: Tensor, value: Any) -> Any:
 
 
 @kernel(aten.relu.default, aten.hardswish.default, aten.hardswish_backward.default)
-@kernel(aten.hardtanh_backward.default, aten._prelu_kernel.default, aten.native_dropout_backward.default)
+@kernel(aten.hardtanh_backward.default, aten._prelu_kernel.default)
 @kernel(aten.silu_backward.default, aten.mish_backward.default)
 def _same_dtype(bench: Bench, x: Tensor, *others: Any) -> Tensor:
     return elementwise(x.dtype, x, *others)
@@ -37,9 +42,18 @@ def _same_layout(bench: Bench, x: Tensor, *_: Any) -> Tensor:
     return bench.like(x)
 
 
-@kernel(aten.isnan.default)
-def _isnan(bench: Bench, x: Tensor) -> Tensor:
-    return elementwise(torch.bool, x)
+@kernel(aten.isnan.default, aten.logical_not.default)
+@kernel(aten.logical_and.default, aten.logical_or.default, aten.logical_xor.default)
+def _truth(bench: Bench, *operands: Tensor) -> Tensor:
+    return elementwise(torch.bool, *operands)
+
+
+@kernel(aten.abs.default)
+def _abs(bench: Bench, x: Tensor) -> Tensor:
+    result = bench.take(elementwise(x.dtype.to_real(), x))
+    if x.is_complex():  # the kernel gives complex numbers, whose real parts are then copied
+        bench.scratch(x.nbytes)
+    return result
 
 
 @kernel(aten.rsub.Tensor)
@@ -65,6 +79,18 @@ def _where(bench: Bench, condition: Tensor, x: Tensor, other: Tensor) -> Any:
 def _dropout(bench: Bench, x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     mask = bench.like(x, torch.bool)
     return bench.like(x), mask
+
+
+@kernel(aten.native_dropout_backward.default)
+def _dropout_backward(bench: Bench, gradient: Tensor, *_: Any) -> Tensor:
+    return bench.empty(gradient.shape, gradient.dtype, suggested_layout(gradient))
+
+
+@kernel(aten.fake_quantize_per_tensor_affine_cachemask.default)
+@kernel(aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default)
+@kernel(aten.fake_quantize_per_channel_affine_cachemask.default)
+def _fake_quantize(bench: Bench, x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return bench.like(x), bench.like(x, torch.bool)
 
 
 @kernel(aten.log_sigmoid_forward.default)

@@ -29,3 +29,12 @@ def scan(bench: Bench, count: int, itemsize: int) -> None:
     """A prefix sum, or a selection: each tile publishes its total, beside a flag as wide."""
     tiles = ceil_div(count * itemsize, 12 * 1024)
     bench.scratch(_packed((32 + tiles) * 2 * max(itemsize, 4)))
+
+
+def sort_places(bench: Bench, count: int, itemsize: int, bits: int | None = None) -> None:
+    """Sorted indices, and where each one came from: both stay held."""
+    for _ in range(2):
+        bench.buffer(count * itemsize)
+    places = bench.buffer(count * itemsize)
+    radix_sort(bench, count, itemsize, itemsize, bits)
+    bench.give(places)

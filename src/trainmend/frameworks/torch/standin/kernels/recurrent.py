@@ -18,6 +18,7 @@ from trainmend.frameworks.torch.standin.kernels.recurrent_workspace import (
     reserve_bytes,
     workspace_bytes,
 )
+from trainmend.frameworks.torch.standin.kernels.reductions import stage
 
 aten = torch.ops.aten
 _MODES = {aten.rnn_relu: 0, aten.rnn_tanh: 1, aten.lstm: 2, aten.gru: 3}  # as cuDNN numbers them
@@ -56,7 +57,7 @@ def _choose(op: OpOverload, card: Card, x: Tensor, *args: Any) -> Any:
     flat = x.dtype != torch.bfloat16
     if torch.is_autocast_enabled("cuda") and x.dtype != torch.float64:
         if weights[0].dtype != torch.float16:
-            weights, flat = _HalfWeights.apply(*weights), True  # type: ignore[no-untyped-call]
+            weights, flat = _HalfWeights.apply(*weights), True
         # Arguments are evaluated last to first.
         c, h, x = c if c is None else c.half(), h.half(), x.half()
     hidden = (h if c is None else c).size(2)
@@ -112,7 +113,7 @@ def _forward(
         y = bench.empty([*x.shape[:-1], h.size(2) * network.directions], x.dtype)
         states = [bench.empty([0] if each is None else each.shape, x.dtype) for each in (h, c)]
         gathered = bench.empty([network.parameters if flat is None else 0], x.dtype)
-        workspace = bench.empty([workspace_bytes(network, bench.card)], torch.uint8)
+        workspace = bench.empty([workspace_bytes(network, bench.card, backward=False)], torch.uint8)
         reserve = bench.empty([reserve_bytes(network)], torch.uint8)
         bench.give(workspace)
     return _by_step(y, batch_first), *states, reserve, gathered
@@ -122,7 +123,7 @@ def _forward(
 def _backward(bench: Bench, x: Tensor, weights: list[Tensor], *args: Any) -> tuple[Any, ...]:
     h, c, y, dy, dh, dc = args[2:8]
     network, batch_first, mask = _network(x, h, *args[8:17]), args[12], args[-1]
-    workspace = workspace_bytes(network, bench.card)
+    workspace = workspace_bytes(network, bench.card, backward=True)
     dy, dh, dc = (
         bench.empty(like.shape, x.dtype) if given is None and like is not None else given
         for given, like in ((dy, y), (dh, h), (dc, c))
@@ -169,7 +170,7 @@ def _lstm_cell_backward(
     if dh is None and dc is None:
         return None, None, None
     gates, dc = (bench.empty(like.shape, like.dtype) for like in (saved, c))
-    return gates, dc, bench.empty(gates.shape[1:], gates.dtype) if biased else None
+    return gates, dc, _bias_gradient(bench, gates) if biased else None
 
 
 @kernel(aten._thnn_fused_gru_cell.default)
@@ -182,4 +183,10 @@ def _gru_cell(bench: Bench, gates: Tensor, hidden_gates: Tensor, h: Tensor, *_: 
 def _gru_cell_backward(bench: Bench, dh: Tensor, saved: Tensor, biased: bool) -> tuple[Tensor | None, ...]:
     batch, hidden = dh.shape
     results = [bench.empty([batch, count * hidden], dh.dtype) for count in (3, 3, 1)]
-    return *results, *(bench.empty([3 * hidden], dh.dtype) if biased else None for _ in range(2))
+    return *results, *(_bias_gradient(bench, each) if biased else None for each in results[:2])
+
+
+def _bias_gradient(bench: Bench, gates: Tensor) -> Tensor:
+    result = bench.empty(gates.shape[1:], gates.dtype)
+    stage(bench, gates, [0])
+    return result

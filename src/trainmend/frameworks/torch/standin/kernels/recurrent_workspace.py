@@ -14,7 +14,7 @@ _GENERATOR_STATES = 48 * 1024  # for each processor
 _STEPS_AT_ONCE = 256
 # By the number of gates:
 _SAVED = {1: 1, 3: 6, 4: 5}  # values that a unit keeps of each step, for the backward pass
-_WIDEST_PERSISTENT = {1: 384, 3: 192, 4: 192}
+_WIDEST_PERSISTENT = {1: (384, 256), 3: (192, 128), 4: (192, 128)}  # forward, and backward
 _PERSISTENT_BACKWARD = {1: 9, 3: 14, 4: 12}  # further values for each unit and step
 
 
@@ -71,20 +71,20 @@ def reserve_bytes(net: Network) -> int:
     return _HEADER + net.tokens * (net.cells * saved + between_layers) * net.itemsize + mask_bits // 8
 
 
-def workspace_bytes(net: Network, card: Card) -> int:
-    """One size serves both passes: a copy of the weights, and room for the pass that needs more."""
-    persistent = _is_persistent(net, card)
+def workspace_bytes(net: Network, card: Card, backward: bool) -> int:
+    """A copy of the weights, and room for whichever pass of the chosen algorithm needs more."""
+    persistent = _is_persistent(net, card, backward)
     values = max(_forward_values(net, persistent), net.training * _backward_values(net, persistent))
     weights = net.parameters - 2 * net.cells * net.gates * net.hidden
     lengths = 0 if net.packed else 8 * net.batch
     return _HEADER + lengths + _GEMM_WORKSPACE * net.cells + (weights + values) * net.itemsize
 
 
-def _is_persistent(net: Network, card: Card) -> bool:
-    """Whether one kernel runs all the steps. cuDNN has it so for narrow layers, and PyTorch for some more."""
+def _is_persistent(net: Network, card: Card, backward: bool) -> bool:
+    """Whether one kernel runs all the steps. PyTorch asks for that for narrow or very regular layers."""
     if net.packed or net.projection or net.dtype not in ("float32", "float16"):
         return False
-    if net.hidden <= _WIDEST_PERSISTENT[net.gates]:
+    if net.hidden <= _WIDEST_PERSISTENT[net.gates][backward]:
         return True
     return (
         (card.capability == (7, 0) or (card.capability >= (8, 0) and card.capability != (8, 6)))

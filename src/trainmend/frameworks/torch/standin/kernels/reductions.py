@@ -116,6 +116,18 @@ def _sum(bench: Bench, x: Tensor, dims: Any, *_: Any) -> Tensor:
     return _add_up(bench, x, _dims(x, dims), bench.stock())
 
 
+@kernel(aten.sum.IntList_out)
+def _sum_into(bench: Bench, x: Tensor, dims: Any, *_: Any) -> Any:
+    stage(bench, x, _dims(x, dims), accumulator(x.dtype).itemsize, 8 if x.dtype in HALVES else 4)
+    return bench.stock()
+
+
+@kernel(aten.count_nonzero.dim_IntList)
+def _count_nonzero(bench: Bench, x: Tensor, dims: list[int]) -> Tensor:
+    dims = _dims(x, dims)
+    return _add_up(bench, bench.like(x, torch.bool), dims, _reduced(x, dims, False, torch.int64))
+
+
 @kernel(aten.linalg_vector_norm.default, aten.norm.ScalarOpt_dim, aten.norm.ScalarOpt_dim_dtype)
 def _norm(bench: Bench, x: Tensor, order: Any, dims: Any, *_: Any) -> Tensor:
     return _add_up(bench, x, _dims(x, dims), bench.stock())

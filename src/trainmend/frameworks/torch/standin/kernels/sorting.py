@@ -61,7 +61,7 @@ def _topk(bench: Bench, x: Tensor, k: int, dim: int, largest: bool, ordered: boo
     with bench.contiguous(x):
         if length >= next(least for most, least in _SPREAD if rows <= most):
             each = min(max(ceil_div(x.numel(), bench.card.processors * 6 * 256), 4), 64)
-            bench.scratch(rows * (24 + ceil_div(length, 256 * each) * (2 * 256 + 8)))
+            bench.scratch(rows * (24 + 4 * 256 + ceil_div(length, 256 * each) * (2 * 256 + 8)))
     if ordered and k > _SORTED_IN_PLACE:
         places, in_order = bench.like(indices), bench.like(values)
         _sort_into(bench, values, dim, in_order, places)
@@ -76,4 +76,30 @@ def _running_total(bench: Bench, x: Tensor, dim: int, dtype: Any) -> Tensor:
         bench.dense(bench.cast(x, result.dtype))
         if x.numel() == x.size(dim):
             scan(bench, x.numel(), result.itemsize)
+    return result
+
+
+@kernel(aten._logcumsumexp.default)
+def _running_log_total(bench: Bench, x: Tensor, dim: int) -> Tensor:
+    result = bench.empty(x.shape, x.dtype)
+    bench.dense(x)
+    return result
+
+
+@kernel(aten.median.default, aten.nanmedian.default)
+def _median(bench: Bench, x: Tensor) -> Tensor:
+    with bench.contiguous(x):
+        flat = blank((x.numel(),), x.dtype)
+        values, indices = bench.like(flat), bench.like(flat, torch.int64)
+        _sort_into(bench, flat, 0, values, indices)
+        bench.give(indices)
+    return bench.empty((), x.dtype)
+
+
+@kernel(aten.multinomial.default)
+def _multinomial(bench: Bench, weights: Tensor, count: int, replacement: bool, _: Any) -> Tensor:
+    """Draws are the largest of the weights over noise; or, if they may repeat, found in running totals."""
+    result = bench.take(bench.stock())
+    for _ in range(3 if replacement and count > 1 else 1):
+        bench.like(weights)
     return result
