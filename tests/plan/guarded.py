@@ -6,6 +6,9 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -34,6 +37,34 @@ def fails(kind, function, *args, **kwargs):
 
 # As on macOS and Windows. Otherwise a hole in our own guard would be hidden by the system's.
 _WITHOUT_LANDLOCK = "import trainmend.dry.guard.landlock as landlock; landlock.confine = lambda _: False"
+
+
+class _Recorder(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def answer(self):
+        self.server.heard.append(f"{self.command} {self.path}")
+        self.send_response(200)
+        for header in (("Content-Length", "2"), ("ETag", '"abc"'), ("X-Repo-Commit", "1" * 40)):
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else b"{}")
+
+    do_GET = do_HEAD = do_POST = do_PUT = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def recording_server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Recorder) as server:
+        server.heard, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def project(folder):

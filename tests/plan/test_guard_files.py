@@ -202,6 +202,11 @@ def test_reset_forgets_all_but_downloaded_models(folder):
     assert outcome.diverted == []
 
 
+def test_a_librarys_cache_is_not_named_among_the_changes(folder):
+    script = 'os.makedirs("home/cache/fonts"); Path("home/cache/fonts/list").touch(); os.remove("latest")'
+    assert dry(folder, script, XDG_CACHE_HOME=str(folder / "home" / "cache")).diverted == ["latest"]
+
+
 def test_functions_taken_before_the_guard_are_stopped(folder):
     outcome = dry(
         folder,

@@ -86,7 +86,15 @@ LIBRARIES = {
     "tokenizers": """
         from tokenizers import Tokenizer, models
         Tokenizer(models.BPE()).save("config.txt")
-        Tokenizer.from_file("config.txt")
+        Path("corpus.txt").write_text("abab")
+        tokenizer = Tokenizer.from_file("config.txt")
+        tokenizer.train(["corpus.txt"])
+        assert tokenizer.model.save("out") == ["out/vocab.json", "out/merges.txt"]
+        vocabulary, merges = models.BPE.read_file("out/vocab.json", "out/merges.txt")
+        assert "ab" in vocabulary and merges
+        assert models.BPE.from_file("out/vocab.json", "out/merges.txt").token_to_id("ab")
+        from tokenizers import ByteLevelBPETokenizer
+        assert ByteLevelBPETokenizer("out/vocab.json", "out/merges.txt").token_to_id("ab")
     """,
     "pyarrow": """
         import pyarrow as pa, pyarrow.csv, pyarrow.feather, pyarrow.parquet as pq
@@ -121,6 +129,15 @@ LIBRARIES = {
         video.release()
         assert cv2.VideoCapture("out/a.avi").read()[0]
         cv2.VideoWriter().open("out/b.avi", cv2.VideoWriter_fourcc(*"MJPG"), 1, (16, 16))
+    """,
+    "joblib": """
+        import joblib
+        joblib.Parallel(2)(joblib.delayed(joblib.dump)(1, name) for name in ("latest", "config.txt"))
+        assert joblib.load("out/best.pt") == 1
+    """,
+    "cpuinfo": """
+        import cpuinfo
+        Path("config.txt").write_text(cpuinfo.get_cpu_info()["arch"])
     """,
     "PIL": """
         from PIL import Image

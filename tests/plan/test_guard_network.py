@@ -1,9 +1,8 @@
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import socket
 from importlib.util import find_spec
 
 import pytest
-from plan.guarded import dry, project
+from plan.guarded import dry, project, recording_server
 
 CLIENTS = {
     "urllib": """
@@ -29,30 +28,10 @@ CLIENTS = {
 }
 
 
-class Recorder(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def answer(self):
-        self.server.heard.append(f"{self.command} {self.path}")
-        self.send_response(200)
-        for header in (("Content-Length", "2"), ("ETag", '"abc"'), ("X-Repo-Commit", "1" * 40)):
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else b"{}")
-
-    do_GET = do_HEAD = do_POST = do_PUT = answer
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
-        server.heard, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with recording_server() as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -103,6 +82,22 @@ def test_sockets_reach_only_the_process_itself(folder, server):
         """,
     )
     assert server.heard == ["GET /data", "GET /more"]
+
+
+def test_a_script_learns_its_address_and_sends_no_datagram(folder):
+    with socket.socket(type=socket.SOCK_DGRAM) as collector:
+        collector.bind(("127.0.0.1", 0))
+        script = f"""
+            import socket
+            probe = socket.socket(type=socket.SOCK_DGRAM)
+            probe.connect({collector.getsockname()})
+            probe.send(b"loss:0.1")
+            print(probe.getsockname()[0])
+        """
+        assert dry(folder, script).stdout == "127.0.0.1\n"
+        collector.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            collector.recv(8)
 
 
 def test_the_hub_gives_models_and_takes_none(folder, server):

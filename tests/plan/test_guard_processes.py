@@ -33,6 +33,8 @@ def test_file_commands_are_done_in_the_overlay(folder):
         line = "mkdir new && cd new && echo a,b | tee log > copy && cp l* .. ; cut -d, -f2 < ../log; ls"
         assert subprocess.getoutput(line) == "b\\ncopy\\nlog"
         assert os.system("[ -d new ] || mkdir never") == 0 and not os.path.exists("never")
+        assert os.system("mkdir new/$(uname -s) && cp `pwd`/log new") == os.system("export GPUS=0") == 0
+        assert os.path.isdir(f"new/{os.uname().sysname}")
         assert os.system("tail -f config.txt &> seen &") == 0
         answer = subprocess.check_output("echo $GPUS $UNSET_NAME", shell=True, env={"GPUS": "0,1"})
         assert answer == b"0,1\\n"
@@ -71,6 +73,8 @@ def test_a_script_goes_on_without_programs_that_it_can_spare(folder):
         assert os.system("not-installed || touch instead") == 0 and os.path.exists("instead")
         error = fails(FileNotFoundError, subprocess.check_output, ["./report.sh", "--version"])
         assert "does not run `./report.sh --version`" in str(error)
+        asked = subprocess.run("./report.sh | wc -l", shell=True, capture_output=True)
+        assert asked.returncode == 127 and b"does not run `./report.sh`" in asked.stderr
         fails(Unguarded, subprocess.run, ["./report.sh"])
         guard.seal()
         assert subprocess.run(["./report.sh"], input=bytes(1 << 20), check=True).args == ["./report.sh"]
@@ -199,7 +203,7 @@ def test_signals_reach_no_other_process(folder):
         ("fc-list --help", True),
         ("tar --version", True),
         ("/home/me/project/test", False),
-        ("python3.11 -m pip freeze --all", True),
+        ("python3.11 -mpip freeze --all", True),
         ("python -m pip list --outdated", False),
         ("conda env export --no-builds", True),
         ("conda env export -f env.yml", False),

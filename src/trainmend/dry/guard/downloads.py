@@ -16,13 +16,23 @@ def _models() -> list[str]:
     return [os.path.realpath(os.path.expanduser(folder)) for folder in (hub, torch)]
 
 
+def _others() -> list[str]:
+    setting = os.environ.get
+    folders = (
+        setting("XDG_CACHE_HOME") or "~/.cache",
+        setting("HF_HOME") or "~/.cache/huggingface",
+        setting("MPLCONFIGDIR") or "~/.config/matplotlib",
+    )
+    return [os.path.realpath(os.path.expanduser(folder)) for folder in folders]
+
+
 def _within(name: str, folder: str) -> bool:
     return name == folder or name.startswith(folder + os.sep)
 
 
 def without_caches(names: Iterable[str]) -> list[str]:
     """Leaves out the folders that were made on the way to a cache, too."""
-    caches = _models()
+    caches = [*_models(), *_others()]
     return [
         name
         for name in names

@@ -50,7 +50,7 @@ _COMMANDS: dict[str, tuple[str, bool, Callable[..., object]]] = {
     "rm": ("rRfv", False, _rm),
     "rmdir": ("v", False, lambda _, path: os.rmdir(path)),
     "touch": ("", False, lambda _, path: Path(path).touch()),
-    "cp": ("rRafpv", True, _cp),
+    "cp": ("rRafpuv", True, _cp),
     "mv": ("fv", True, lambda _, source, target: os.replace(source, target)),
     "ln": ("sfnv", True, _ln),
 }

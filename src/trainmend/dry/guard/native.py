@@ -1,113 +1,35 @@
-"""Libraries that open files in native code, and which of their arguments is the path.
-
-NumPy, Pillow, pandas's text formats, TensorBoard, ONNX and `torch.distributed.checkpoint` open theirs
-through Python, and need no row here.
-"""
+"""Gives native code, which does not see the overlay, the places where files really are."""
 
 import os
 import re
+import shutil
 import stat
+import tempfile
 from collections.abc import Callable
-from enum import Enum, auto
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 from urllib.parse import quote, unquote
 
 from trainmend.dry.guard import real
+from trainmend.dry.guard.openings import FOLDER, OPENINGS, READ, UPDATE, Opening, Use
 from trainmend.dry.guard.overlay import LARGE, Overlay
 from trainmend.dry.guard.patching import Call, Libraries
 
-
-class Use(Enum):
-    READ = auto()
-    WRITE = auto()
-    UPDATE = auto()
-    FOLDER = auto()
-
-
-READ, WRITE, UPDATE, FOLDER = Use
-
-
-class Opening(NamedTuple):
-    module: str
-    attributes: str
-    position: int  # `self` counts
-    keyword: str
-    use: Use | Callable[[Call], Use]
-
-
-def _by_mode(position: int) -> Callable[[Call], Use]:
-    def use(call: Call) -> Use:
-        mode = call.get(position, "mode") or "r"
-        return {"r": READ, "rb": READ, "w": WRITE, "wb": WRITE}.get(mode, UPDATE)
-
-    return use
-
-
-def _if_shared(call: Call) -> Use:
-    return UPDATE if call.get(1, "shared") else READ
-
-
-def _lmdb(call: Call) -> Use:
-    if call.get(3, "readonly"):
-        call.set(13, "lock", False)  # even a reader writes to the lock file
-        return READ
-    return FOLDER if call.get(2, "subdir", True) else UPDATE
-
-
-_OPENINGS = (
-    Opening("torch", "_C.PyTorchFileWriter.__init__", 1, "", WRITE),
-    Opening("torch", "_C.PyTorchFileReader.__init__", 1, "", READ),
-    Opening("torch", "_C.ScriptModule.save _C.ScriptFunction.save", 1, "filename", WRITE),
-    Opening("torch", "_C.ScriptModule._save_for_mobile", 1, "filename", WRITE),
-    Opening("torch", "_C.import_ir_module", 1, "", READ),
-    Opening("torch", "from_file UntypedStorage.from_file", 0, "filename", _if_shared),
-    Opening("torch", "profiler.profile.export_chrome_trace", 1, "path", WRITE),
-    Opening("torch", "autograd.profiler.profile.export_chrome_trace", 1, "path", WRITE),
-    Opening("torch", "distributed.FileStore.__init__", 1, "file_name", UPDATE),
-    Opening("torchvision.io.image", "write_file", 0, "filename", WRITE),
-    Opening("torchvision.io.image", "read_file", 0, "path", READ),
-    Opening("torchvision.io.video", "write_video", 0, "filename", WRITE),
-    Opening("torchaudio", "save", 0, "uri", WRITE),
-    Opening("torchaudio", "load", 0, "uri", READ),
-    Opening("safetensors", "serialize_file", 1, "filename", WRITE),
-    Opening("safetensors", "safe_open", 0, "filename", READ),
-    Opening("tokenizers", "Tokenizer.save", 1, "path", WRITE),
-    Opening("tokenizers", "Tokenizer.from_file", 0, "path", READ),
-    Opening("sentencepiece", "SentencePieceProcessor.LoadFromFile", 1, "arg", READ),
-    Opening("h5py", "File.__init__", 1, "name", _by_mode(2)),
-    Opening("h5py", "is_hdf5", 0, "fname", READ),
-    Opening("tables.file", "File.__init__", 1, "filename", _by_mode(2)),
-    Opening("soundfile", "SoundFile.__init__", 1, "file", _by_mode(2)),
-    Opening("lmdb", "open Environment", 0, "path", _lmdb),
-    Opening("cv2", "VideoWriter.open", 1, "filename", WRITE),
-    Opening("cv2", "VideoCapture.open", 1, "filename", READ),
-    Opening("cv2", "imwrite imwritemulti VideoWriter", 0, "filename", WRITE),
-    Opening("cv2", "imread imreadmulti VideoCapture", 0, "filename", READ),
-    Opening("onnxruntime", "InferenceSession.__init__", 1, "path_or_bytes", READ),
-    Opening("pyarrow", "OSFile memory_map", 0, "path", _by_mode(1)),
-    Opening("pyarrow", "create_memory_map", 0, "path", WRITE),
-    Opening("pyarrow", "output_stream", 0, "source", WRITE),
-    Opening("pyarrow", "input_stream", 0, "source", READ),
-    Opening(
-        "pyarrow.ipc", "RecordBatchFileWriter.__init__ RecordBatchStreamWriter.__init__", 1, "sink", WRITE
-    ),
-    Opening(
-        "pyarrow.ipc", "RecordBatchFileReader.__init__ RecordBatchStreamReader.__init__", 1, "source", READ
-    ),
-    Opening("pyarrow.csv", "write_csv", 1, "output_file", WRITE),
-    Opening("pyarrow.csv", "read_csv open_csv", 0, "input_file", READ),
-    Opening("pyarrow.json", "read_json", 0, "input_file", READ),
-    Opening("pyarrow.feather", "write_feather", 1, "dest", WRITE),
-    Opening("pyarrow.feather", "read_table", 0, "source", READ),
-    Opening("pyarrow.parquet.core", "ParquetWriter.__init__", 1, "where", WRITE),
-    Opening("pyarrow.parquet.core", "ParquetFile.__init__", 1, "source", READ),
-    Opening("pyarrow.parquet.core", "read_table", 0, "source", READ),
-    Opening("pyarrow.dataset", "write_dataset", 1, "base_dir", FOLDER),
-)
-
 _SQLITE_LOGS = ("-wal", "-journal")
 _REMOTE = re.compile(r"(?!file:)\w\w+://[^/]*")
+
+
+def _save_vocabulary(original: Callable[..., list[str]], /, *args: Any, **kwargs: Any) -> list[str]:
+    """It adds files to a folder that may hold checkpoints, too large to copy for its sake."""
+    call = Call(args, kwargs)
+    folder = call.get(1, "folder")
+    with tempfile.TemporaryDirectory() as staging:
+        call.set(1, "folder", staging)
+        return [
+            shutil.copyfile(file, os.path.join(folder, os.path.basename(file)))
+            for file in call.make(original)
+        ]
 
 
 class Native:
@@ -117,10 +39,11 @@ class Native:
         self._refuse = refuse
 
     def install(self, libraries: Libraries) -> None:
-        for opening in _OPENINGS:
+        for opening in OPENINGS:
             for attribute in opening.attributes.split():
                 libraries.patch(opening.module, attribute, partial(self._open, opening))
         libraries.patch("numpy", "memmap.__new__", self._memmap)
+        libraries.patch("tokenizers.models", "Model.save", _save_vocabulary)
         for module in ("sqlite3", "sqlite3.dbapi2"):
             libraries.patch(module, "connect", self._connect)
 
@@ -137,11 +60,28 @@ class Native:
             name = os.fsdecode(path)
             if (location := self._locate(name, use)) != name:
                 call.set(opening.position, opening.keyword, location)
+        elif opening.use is READ and isinstance(path, list | dict):
+            call.set(opening.position, opening.keyword, self._readable(path))
         return call.make(original)
+
+    def _readable(self, paths: Any) -> Any:
+        if isinstance(paths, dict):
+            return {key: self._readable(path) for key, path in paths.items()}
+        if isinstance(paths, list):
+            return [self._readable(path) for path in paths]
+        if not isinstance(paths, str):
+            return paths
+        location, name = self._view.readable(paths), os.path.basename(paths)
+        if os.path.basename(location) != name and os.path.isfile(paths):
+            # A download is a link to a file named by its hash, and readers choose a format by the name.
+            with suppress(OSError):
+                real.symlink(location, link := os.path.join(tempfile.mkdtemp(), name))
+                return link
+        return location
 
     def _locate(self, path: str, use: Use) -> str:
         if use is READ:
-            return self._view.readable(path)
+            return str(self._readable(path))
         if remote := _REMOTE.match(path):
             self._refuse(remote[0])
         path = os.path.expanduser(path.removeprefix("file://"))

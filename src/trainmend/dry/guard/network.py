@@ -34,8 +34,13 @@ _HUBS = (
 )
 _THIS_MACHINE = ("127.0.0.1", "::1", "localhost", "0.0.0.0", "")
 
-# These download in native code, where requests cannot be seen. The Hub falls back on plain HTTP.
-_ENVIRONMENT = {"HF_HUB_DISABLE_XET": "1", "HF_HUB_ENABLE_HF_TRANSFER": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_ENVIRONMENT = {
+    # These two download in native code, where requests cannot be seen. The Hub falls back on plain HTTP.
+    "HF_HUB_DISABLE_XET": "1",
+    "HF_HUB_ENABLE_HF_TRANSFER": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+}
 
 _RECEIPT = b"{}"
 _RECEIPT_HEADERS = {"Content-Type": "application/json", "Content-Length": "2", "Connection": "close"}
@@ -75,10 +80,12 @@ class Network:
         self._ledger = view.ledger
         self._stop = stop
         self._permit = Permit()
+        self._drain: socket.socket | None = None
         self._bound: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
     def install(self, libraries: Libraries) -> None:
         os.environ.update(_ENVIRONMENT)
+        libraries.patch("socket", "socket.connect", self._connect)
         libraries.patch("http.client", "HTTPConnection.request", self._standard)
         libraries.patch("urllib3.connectionpool", "HTTPConnectionPool.urlopen", self._urllib3)
         for httpx in ("httpx", "httpx2"):
@@ -94,6 +101,15 @@ class Network:
     def refuse(self, host: str) -> NoReturn:
         self._ledger.block(host)
         raise ConnectionError(errno.ECONNREFUSED, f"trainmend plan sends nothing to {host} in a dry run")
+
+    def _connect(self, original: Callable[..., None], client: socket.socket, address: Any) -> None:
+        """Scripts connect a datagram socket to learn their own address. It gets a peer that never reads."""
+        if (client.family, client.type) == (socket.AF_INET, socket.SOCK_DGRAM) and not self._is_own(address):
+            if self._drain is None:
+                self._drain = socket.socket(type=socket.SOCK_DGRAM)
+                self._drain.bind(("127.0.0.1", 0))
+            address = self._drain.getsockname()
+        original(client, address)
 
     def _standard(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call, connection = Call(args, kwargs), args[0]
@@ -156,12 +172,15 @@ class Network:
         if isinstance(address, str | bytes):
             if not self._is_our_file(os.fsdecode(address)):
                 self.refuse(os.fsdecode(address))
-        elif not (address[0] in _THIS_MACHINE and address[1] in self._own_ports()):
+        elif not self._is_own(address):
             self.refuse(str(address[0]))
 
     def _is_our_file(self, address: str) -> bool:
         """Some releases of Python give multiprocessing's sockets a name that is no file."""
         return not address or address.startswith("\0listener-") or self._view.ours(address)
+
+    def _is_own(self, address: Any) -> bool:
+        return address[0] in _THIS_MACHINE and address[1] in self._own_ports()
 
     def _own_ports(self) -> set[int]:
         ports = set()

@@ -86,6 +86,8 @@ def patch(module: ModuleType, attribute: str, around: Around) -> None:
         return
     elif isinstance(vars(owner).get(name), staticmethod):
         setattr(owner, name, staticmethod(wrap(original, around)))
+    elif isinstance(vars(owner).get(name), classmethod):
+        setattr(owner, name, classmethod(wrap(original.__func__, around, method=True)))
     else:
         setattr(owner, name, wrap(original, around, method=True))
 

@@ -1,5 +1,6 @@
 """Other processes. A fork keeps the guard. A program would not, so it is vetted, and may be replaced."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -38,6 +39,11 @@ def _words(command: Any) -> list[str]:
     ]
 
 
+def _ask_in_this_process(cpuinfo: Any) -> None:
+    """py-cpuinfo would run itself in a fresh Python."""
+    patch(cpuinfo, "get_cpu_info_json", lambda _: json.dumps(cpuinfo._get_cpu_info_internal()))
+
+
 class Processes:
     def __init__(self, view: View, writable: Callable[[str, bool], str], stopper: Stopper) -> None:
         self._view = view
@@ -55,6 +61,7 @@ class Processes:
         libraries.patch("_posixsubprocess", "fork_exec", self._fork_exec)
         for last_resort in ("_findLib_gcc", "_findLib_ld"):  # of `find_library`, which then runs a linker
             libraries.patch("ctypes.util", last_resort, lambda *_: None)
+        libraries.on_import("cpuinfo.cpuinfo", _ask_in_this_process)
 
     def checks(self) -> Checks:
         starts = {event: partial(self._start, position) for event, position in _STARTS.items()}
@@ -79,6 +86,7 @@ class Processes:
             folder,
             {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()},
             listens=call.get(5, "stdout") == subprocess.PIPE,
+            expects_status=bool(in_shell) and call.get(6, "stderr") == subprocess.PIPE,
             feeds=call.get(4, "stdin") == subprocess.PIPE,
         )
         substitute: list[str] | str

@@ -14,9 +14,9 @@ READERS = re.compile(
 _ANY_ARGUMENTS = """
     [ arch basename cat clear cls cmp cut df diff dirname du echo egrep false fc-list fc-match fgrep findmnt
     free getconf getent grep groups head id ldd locale ls lsb_release lsblk lscpu lsmem lsmod lsof lspci
-    md5sum nm nproc objdump otool pgrep pidof printenv printf ps pwd readelf readlink realpath rocminfo seq
-    sha1sum sha256sum shasum sinfo sleep squeue stat sw_vers system_profiler systeminfo tail tasklist test tr
-    true tty uname uptime ver vm_stat wc where whereis which who whoami
+    md5sum nm nproc objdump otool pgrep pidof printenv printf ps pwd readelf readlink realpath rev rocminfo
+    seq sha1sum sha256sum shasum sinfo sleep squeue stat sw_vers system_profiler systeminfo tail tasklist test
+    tr true tty uname uptime ver vm_stat wc where whereis which who whoami
 """
 _TOOLS = re.compile(
     r"(.*-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+|icpx|nvcc|hipcc|ptxas|ld|cmake|git|git-lfs|ffmpeg|ffprobe"
@@ -32,6 +32,7 @@ _ONLY_WITH = {
     "command": r"-v \S+",
     "conda": r"(list|info|env (list|export))( (--(json|export|explicit|envs|base|no-builds)|-e|-n \S+))*",
     "date": r"(-u ?)?(\+.*)?",
+    "dmesg": r"(-[aT])?",
     "dpkg": r"(-l|-s|--list|--print-architecture)( [^-]\S*)*",
     "env": r"",
     "ffmpeg": rf"({_DECODING} )+(-|pipe:1?)",
@@ -47,7 +48,7 @@ _ONLY_WITH = {
     "numactl": r"-H|-s|--hardware|--show",
     "nvidia-smi": r"topo -m|((-[Lqx]|--list-gpus|(--(query|format|id|display)\S*|-[di])( \w\S*)?)( |$))*",
     "pip": _LISTS_PACKAGES,
-    "python": rf"-V|-m pip ({_LISTS_PACKAGES}|--version|-V)",
+    "python": rf"-V|-m ?pip ({_LISTS_PACKAGES}|--version|-V)",
     "rocm-smi": r"(--(show\w+|json|csv) ?)*",
     "scontrol": r"show .*",
     "sed": r"(-[nEre] )*(s(\W)((?!\3).)*\3((?!\3).)*\3[gip]*|[\d,$]+[pdq]|/[^/]*/[pd])( [\w./-]+)*",
@@ -86,7 +87,7 @@ _DISPENSABLE_WITH = {
     "git": r"(add|commit|push|tag)\b.*",
     "gsutil": _TO_ELSEWHERE,
     "pip": r"install .*",  # what is missing will say so when it is imported
-    "python": r"-m (pip install|tensorboard\S*) .*",
+    "python": r"-m ?(pip install|tensorboard\S*) .*",
     "rclone": _TO_ELSEWHERE,
     "rsync": rf"{_TO_ELSEWHERE}|(.* )?\./? \S+",
     "scp": _TO_ELSEWHERE,

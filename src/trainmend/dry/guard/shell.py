@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 _TOKEN = re.compile(
@@ -12,12 +12,15 @@ _TOKEN = re.compile(
         (?P<merge>[12]?>&[12])
       | (?P<redirect>[12&]?>>?|<)
       | (?P<joint>&&|\|\||[;|&\n])\s*
-      | (?P<word>(?:'[^']*'|"[^"$`\\]*"|[^\s'"$`\\;&|<>(){}\#])+)
+      | (?P<word>(?:'[^']*'|"(?:[^"$`\\]|\\\w)*"|[^\s'"$`\\;&|<>(){}\#])+)
     )""",
     re.VERBOSE,
 )
 _PIECE = re.compile(r"""'([^']*)'|"([^"]*)"|([^'"]+)""")
 _VARIABLE = re.compile(r"'[^']*'|\$([A-Za-z_]\w*)|\$\{(\w+)\}")
+_SUBSTITUTION = re.compile(r"'[^']*'|\$\(([^()]*)\)|`([^`]*)`")
+_ONE_WORD = re.compile(r"[\w./+,:=@%-]+")  # the shell would neither split nor expand it
+_ONLY_EXPORTS = re.compile(r"\s*export [^;&|<>(`\n]*")  # to a shell that then ends
 _GRAMMAR = re.compile(r"[.!]|\[\[|\w+=.*|case|eval|exec|exit|export|for|if|set|source|time|trap|until|while")
 _PREFIX = re.compile(r"nohup|(LANG|LC_ALL)=\S*")  # these change nothing that matters here
 
@@ -51,6 +54,8 @@ class Pipeline:
 
 
 def parse(line: str, environment: Mapping[str, str] = os.environ) -> list[Pipeline] | None:
+    if _ONLY_EXPORTS.fullmatch(line):
+        return []
     line = _VARIABLE.sub(lambda match: _value(match, environment), line).strip()
     pipelines, position, redirect = [Pipeline()], 0, ""
     while position < len(line):
@@ -80,13 +85,26 @@ def parse(line: str, environment: Mapping[str, str] = os.environ) -> list[Pipeli
     return pipelines
 
 
+def with_answers(line: str, ask: Callable[[str], str]) -> str:
+    """Fills in each `$(...)` to which `ask` gives one word."""
+
+    def answer(match: re.Match[str]) -> str:
+        inner = match[1] or match[2]
+        # A `cd` before it has not been made yet.
+        if not inner or re.search(r"\bcd ", line[: match.start()]):
+            return match[0]
+        return word if _ONE_WORD.fullmatch(word := ask(inner).strip()) else match[0]
+
+    return _SUBSTITUTION.sub(answer, line)
+
+
 def _value(match: re.Match[str], environment: Mapping[str, str]) -> str:
     """A value that the shell would split or expand is left as it is, and so is not understood."""
     name = match[1] or match[2]
     if not name:
         return match[0]
     if value := environment.get(name):
-        return value if re.fullmatch(r"[\w./+,:=@%-]+", value) else match[0]
+        return value if _ONE_WORD.fullmatch(value) else match[0]
     return match[0] if match.string[match.end() :].lstrip('"').startswith(("/", "*")) else ""
 
 

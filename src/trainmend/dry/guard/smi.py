@@ -37,7 +37,7 @@ def answer(arguments: Sequence[str]) -> str:
         row = ", ".join(f"{value}{'' if 'nounits' in line else unit}" for value, unit in cells)
         return f"{header}\n" * ("noheader" not in line) + f"{row}\n" * (query[1] == "gpu")
     if "-q" in arguments:
-        sizes = (("Total", total), ("Reserved", 0), ("Used", total - free), ("Free", free))
+        sizes = (("Total", total), ("Used", total - free), ("Free", free))
         rows = "".join(f"        {label:<34}: {size} MiB\n" for label, size in sizes)
         return f"GPU 00000000:00:00.0\n    FB Memory Usage\n{rows}"
     if "-L" in arguments or "--list-gpus" in arguments:

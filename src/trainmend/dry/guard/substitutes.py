@@ -36,6 +36,8 @@ class Request:
     folder: str
     environment: dict[str, str]
     listens: bool = False  # the script reads what the program prints
+    expects_status: bool = False  # it would learn of a missing program from a shell, not by an exception
+    complaint: str = ""  # for the script to find among the errors
     feeds: bool = False  # the script writes to the program's input
     settings: dict[str, str] = field(default_factory=dict)  # what the substitute needs in its environment
 
@@ -56,8 +58,9 @@ class Substitutes:
         return self._ending(substitute, request) if isinstance(substitute, int) else substitute[0].words
 
     def for_line(self, line: str, request: Request) -> str:
+        line = shell.with_answers(line, lambda inner: self._ask(inner, request))
         pipelines = shell.parse(line, request.environment)
-        if not pipelines:
+        if pipelines is None:
             return self._ending(self._unknown([line], request), request)
         if len(pipelines) == 1 and not pipelines[0].in_background:
             substitute = self._choose(pipelines[0].expanded(request.folder), request)
@@ -74,15 +77,24 @@ class Substitutes:
                 done = self._run(_line(substitute), request)
                 status, printed = done.returncode, printed + done.stdout
         if not printed:
-            return f"exit {status}"
+            return self._ending(status, request)
         with tempfile.NamedTemporaryFile(delete=False) as kept:
             kept.write(printed)
         if sys.platform == "win32":
             return f'type "{kept.name}" & exit {status}'
-        return f"cat {shlex.quote(kept.name)}; exit {status}"
+        return f"cat {shlex.quote(kept.name)}; {self._ending(status, request)}"
 
     def refuse(self, words: list[str]) -> NoReturn:
         self._stop(f"running `{self._keep_from(words)}`")
+
+    def _ask(self, line: str, request: Request) -> str:
+        """What a line prints, if it only looks."""
+        pipelines = shell.parse(line, request.environment) or []
+        commands = pipelines[0].expanded(request.folder) if len(pipelines) == 1 else []
+        if not commands or not all(programs.only_looks(command.words) for command in commands):
+            return ""
+        redirected = [self._redirected(command, request) for command in commands]
+        return os.fsdecode(self._run(_line(redirected), request).stdout)
 
     def _choose(self, commands: list[Command], request: Request) -> list[Command] | int:
         """Commands that may run, or the exit status of what has been dealt with."""
@@ -108,9 +120,10 @@ class Substitutes:
 
     def _unknown(self, words: list[str], request: Request) -> int:
         if request.listens:  # we cannot make up its answer, but those who ask are ready for its absence
-            raise FileNotFoundError(
-                errno.ENOENT, f"trainmend plan does not run `{self._keep_from(words)}` in a dry run"
-            )
+            request.complaint = f"trainmend plan does not run `{self._keep_from(words)}` in a dry run"
+            if request.expects_status:
+                return _NOT_FOUND
+            raise FileNotFoundError(errno.ENOENT, request.complaint)
         if not self._is_training():  # it may be what prepares the data
             self.refuse(words)
         self._keep_from(words)
@@ -133,8 +146,11 @@ class Substitutes:
         return line if len(line) <= 120 else line[:117] + "..."
 
     def _ending(self, status: int, request: Request) -> str:
-        drain = "cat >/dev/null; " if request.feeds and sys.platform != "win32" else ""
-        return f"{drain}exit {status}"
+        if sys.platform == "win32":
+            return f"exit {status}"
+        drain = "cat >/dev/null; " if request.feeds else ""
+        complain = f"printf '%s\\n' {shlex.quote(request.complaint)} >&2; " if request.complaint else ""
+        return f"{drain}{complain}exit {status}"
 
     def _redirected(self, command: Command, request: Request) -> Command:
         def for_reading(word: str) -> str:
@@ -153,6 +169,8 @@ class Substitutes:
             arguments = [for_reading(word) for word in arguments]
         elif name == "tee":
             arguments = [word if word == "-a" else for_writing(word, "-a" in arguments) for word in arguments]
+        elif name == "pwd":  # which would name the scratch folder
+            program, *arguments = ("echo", request.folder)
         elif name == "git":
             self._spare_git_index(command.words, request)
         elif name == "nvidia-smi" and not self._is_installed(program, request) and smi.has_gpu():
