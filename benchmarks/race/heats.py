@@ -160,9 +160,8 @@ class Race:
     def _warm_up(self, outcome, runner, stack):
         """Returns the runner to time, which is a new one if the budget was refused."""
         contender = outcome.contender
-        steps = self._options.warm_up + _MORE_WARM_UP_TO_COMPILE * contender.compiles
         try:
-            runner.step(steps)
+            self._take_first_steps(contender, runner)
         except RunError as error:
             if not (error.smallest and contender.negotiable):
                 raise
@@ -171,8 +170,13 @@ class Race:
                 contender, budget=error.smallest, note=f"{refused}the smallest budget"
             )
             runner = stack.enter_context(self._start(outcome.contender))
-            runner.step(steps)
+            self._take_first_steps(contender, runner)
         return runner
+
+    def _take_first_steps(self, contender, runner):
+        if contender.method == "fast":
+            runner.settle()
+        runner.step(self._options.warm_up + _MORE_WARM_UP_TO_COMPILE * contender.compiles)
 
     def _round(self, lanes, plain, backwards):
         """One step each. The plain run goes in the middle and the order alternates, so that drift cancels."""

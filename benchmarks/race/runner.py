@@ -15,6 +15,8 @@ _BENCHMARKS = Path(__file__).parent.parent
 _ENDLESS = ["--steps", str(10**9)]
 _EXIT_SECONDS = 30
 _ERROR = re.compile(r"^(?:[\w.]*(?:Error|Exception)\b|trainmend.*: error:).*", re.MULTILINE)
+_SETTLED = re.compile(r"--fast: (\d+ blocks are|nothing is) compiled")
+_MOST_STEPS_TO_SETTLE = 200
 _ENVIRONMENT = {
     # Left to hoard, malloc would inflate the plain peak, and with it the budgets.
     "MALLOC_MMAP_THRESHOLD_": "131072",
@@ -57,6 +59,7 @@ class Runner:
                 "-m",
                 "trainmend",
                 "run",
+                "--lang=en",
                 *memory,
                 *contender.flags,
                 "--report",
@@ -95,6 +98,14 @@ class Runner:
         for _ in range(count):
             self.seconds.append(self.ask("step"))
         return self.seconds[-1]
+
+    def settle(self):
+        """Step until --fast says that it has made its choices."""
+        for _ in range(_MOST_STEPS_TO_SETTLE):
+            if _SETTLED.search(self._stderr.read_text(errors="replace")):
+                return
+            self.step()
+        raise RunError(f"still compiling after {_MOST_STEPS_TO_SETTLE} steps")
 
     def ask(self, *order):
         """Call a method of the `Observer` in observe.py."""

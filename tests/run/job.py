@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import os
+import threading
 from pathlib import Path
 
 import pynvml
@@ -21,7 +22,7 @@ parser.add_argument("--last-batch", type=int, default=1, help="as a multiple of 
 args = parser.parse_args()
 device = "cuda" if torch.cuda.is_available() else "cpu"
 torch.backends.cudnn.deterministic = True
-batch = 16 if device == "cpu" else 512
+batch = 16 if device == "cpu" else 256
 
 
 def status(name):
@@ -29,15 +30,16 @@ def status(name):
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(name))
 
 
-def on_card():
+def sample_card(uuid):
     """Where the driver does not say which process holds what, the card must be otherwise idle."""
     pynvml.nvmlInit()
-    card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
-    listed = {each.pid: each.usedGpuMemory for each in pynvml.nvmlDeviceGetComputeRunningProcesses(card)}
-    free, total = torch.cuda.mem_get_info()
-    return listed.get(os.getpid()) or total - free
+    card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+    while not trained.wait(0.002):
+        listed = {each.pid: each.usedGpuMemory for each in pynvml.nvmlDeviceGetComputeRunningProcesses(card)}
+        on_card.append(listed.get(os.getpid()) or pynvml.nvmlDeviceGetMemoryInfo(card).used)
 
 
+on_card, trained = [], threading.Event()
 baseline = status("VmRSS")
 torch.manual_seed(0)
 layers = [nn.Conv2d(3, 32, 1)]
@@ -45,6 +47,8 @@ for _ in range(10):
     layers += [nn.Conv2d(32, 32, 3, padding=1, groups=32), nn.BatchNorm2d(32), nn.SiLU(), nn.Dropout(0.1)]
 layers += [nn.AvgPool2d(8), nn.Flatten(), nn.Linear(2048, args.head)]
 model = nn.Sequential(*layers).to(device)
+if device == "cuda":
+    threading.Thread(target=sample_card, args=[torch.cuda.get_device_properties(0).uuid], daemon=True).start()
 if "RANK" in os.environ:
     torch.distributed.init_process_group("gloo")
     torch.manual_seed(int(os.environ["RANK"]))
@@ -78,10 +82,8 @@ for step, (images, labels) in enumerate(DataLoader(data, batch, shuffle=True, nu
 digest = hashlib.sha256(torch.get_rng_state().numpy())
 for tensor in model.state_dict().values():
     digest.update(tensor.cpu().numpy())
-if device == "cpu":
-    peak = status("VmHWM") - baseline
-else:
-    peak = on_card() - torch.cuda.memory_reserved() + torch.cuda.max_memory_reserved()
+trained.set()
+peak = max(on_card) if device == "cuda" else status("VmHWM") - baseline
 if os.environ.get("RANK", "0") == "0":
     print(json.dumps({"digest": digest.hexdigest(), "peak": peak}))
 if "RANK" in os.environ:

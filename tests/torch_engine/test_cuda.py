@@ -1,13 +1,14 @@
 """What only a GPU has: an allocator with a cap, which refuses where Linux would let a job grow."""
 
 import contextlib
+import threading
 
 import pytest
 import torch
-from squeezing import Heard, assert_exact, meter_for, outcome
+from squeezing import Heard, assert_exact, meter_for, outcome, squeezed
 from torch import nn
 
-from trainmend.frameworks.torch import tape
+from trainmend.frameworks.torch import cuda, tape
 from trainmend.frameworks.torch.cuda import CudaMeter, context_size
 from trainmend.frameworks.torch.engine import Engine
 from trainmend.frameworks.torch.hooks import installed
@@ -83,3 +84,32 @@ def test_scratch_is_what_a_call_took_and_gave_back():
     meter = CudaMeter(CUDA)
     _, scratch = meter.measure(lambda: torch.ones(64 * MIB, dtype=torch.uint8, device=CUDA)[:1].clone())
     assert 64 * MIB <= scratch < 66 * MIB
+
+
+@gpu
+def test_replays_run_in_the_thread_whose_kernels_cudnn_has_chosen():
+    weight, threads = torch.ones(64, 64, device=CUDA, requires_grad=True), []
+    weight.register_hook(lambda _: threads.append(threading.get_ident()))
+    with squeezed() as heard:
+        weight.sin().sin().sin().sin().sum().backward()
+    assert heard.replays
+    assert threads == [threading.get_ident()]
+
+
+@gpu
+def test_a_growing_context_gets_its_room_from_the_cache(monkeypatch):
+    context = [GIB]
+    monkeypatch.setattr(cuda, "context_size", lambda _: context[0])
+    monkeypatch.setattr(CudaMeter, "_outside_allocators", lambda _: context[0])
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    meter, budget = CudaMeter(CUDA), torch.cuda.memory_reserved() + 2 * GIB
+    meter.enforce(budget)
+    try:
+        torch.empty(900 * MIB, dtype=torch.uint8, device=CUDA)
+        context[0] += 200 * MIB
+        meter.enforce(budget)
+        assert torch.cuda.memory_reserved() + context[0] <= budget
+        assert meter.peak() <= budget
+    finally:
+        meter.relent()

@@ -213,6 +213,22 @@ def test_compiled_blocks_replay_exactly(device, kernels):
 
 
 @on_each_device
+def test_a_region_that_takes_pointers_to_its_inputs_leaves_them_droppable(device):
+    def launch(inputs):
+        assert inputs[0].data_ptr()
+        return [inputs[0] * 2]
+
+    weight = torch.randn(64, 64, device=device, requires_grad=True)
+    region = backend.as_operator("region", launch, [weight])
+    with squeezed() as heard:
+        hidden = weight.sin().sin()
+        loss = hidden.cos().sum()
+        region([hidden.detach()])
+        assert heard.engine.session.keeper.tape.has(hidden.untyped_storage())
+        loss.backward()
+
+
+@on_each_device
 def test_compiled_blocks_train_like_eager_ones_and_leave_no_trace(device, kernels):
     model = residual(device, 0.0)
     pristine = [set(vars(part)) for part in (*model.modules(), *model.parameters(), *model.buffers())]

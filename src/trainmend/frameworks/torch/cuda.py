@@ -68,7 +68,7 @@ class CudaMeter:
         self._their_fraction = _memory_fraction(device)
         self._budget: int | None = None
         self._fraction = self._their_fraction
-        self._outside = self._context = self._peak = 0
+        self._outside = self._context = self._peak = self._peak_counted = 0
         self._expandable = False
         self._calibrate()
 
@@ -76,8 +76,10 @@ class CudaMeter:
         return int(self._stats()["allocated_bytes"]["all"]["current"]) + self._context
 
     def peak(self) -> int:
-        # Kept here as well, since the job may reset PyTorch's own figure.
-        self._peak = max(self._peak, self._stats()["reserved_bytes"]["all"]["peak"] + self._context)
+        # The job may reset PyTorch's own figure, and an old one goes with the smaller context of its time.
+        reserved = self._stats()["reserved_bytes"]["all"]
+        latest = reserved["current" if reserved["peak"] == self._peak_counted else "peak"]
+        self._peak, self._peak_counted = max(self._peak, latest + self._context), reserved["peak"]
         return self._peak
 
     def capacity(self) -> int:
@@ -112,8 +114,6 @@ class CudaMeter:
     def enforce(self, budget: int) -> None:
         self._budget = budget
         self._follow_context()
-        if torch.cuda.memory_reserved(self._device) + self._context > budget:
-            torch.cuda.empty_cache()
 
     def relent(self) -> bool:
         capped, self._budget = self._fraction < self._their_fraction, None
@@ -133,6 +133,7 @@ class CudaMeter:
 
     def _follow_context(self) -> None:
         if self._outside_allocators() != self._outside:  # cheap, unlike asking NVML whose it is
+            self.peak()
             self._calibrate()
         self._cap()
 
@@ -143,3 +144,6 @@ class CudaMeter:
         if fraction != self._fraction:
             self._fraction = fraction
             torch.cuda.set_per_process_memory_fraction(fraction, self._device)
+            # A cap only stops the allocator from growing, and the context needs its room back.
+            if self._stats()["reserved_bytes"]["all"]["current"] > fraction * self._total:
+                torch.cuda.empty_cache()

@@ -53,6 +53,7 @@ class Engine:
         self._trained = False
         self._lock = threading.Lock()
         self._holder: int | None = None
+        self._in_region = False
         self._released: deque[tuple[Session, Block | None, int]] = deque()
 
     def run(self, func: OpOverload, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -66,6 +67,7 @@ class Engine:
         if session.budget.refusal:
             self._stop_if_refused()
         while True:
+            self._in_region = traits.compiled
             try:
                 if step is None:
                     return faithful(func._op, args)(*args, **kwargs)
@@ -74,6 +76,8 @@ class Engine:
             except RuntimeError as error:
                 if not (is_out_of_memory(error) and self._can_retry(session, step, traits)):
                     raise
+            finally:
+                self._in_region = False
         self._alone(session.after, step, args, result)
         return result
 
@@ -105,7 +109,8 @@ class Engine:
 
     def expose(self, storage: UntypedStorage) -> None:
         """The job is taking a raw pointer to the storage, and may write through it."""
-        if self.session and self.session.keeper.count:
+        # On a GPU our compiled blocks take one to each input, to launch their kernels. They only read.
+        if self.session and self.session.keeper.count and not self._in_region:
             self.guarded(self.session.keeper.before_write, [storage])
 
     def rebound(self, tensor: Tensor) -> None:

@@ -1,5 +1,6 @@
 """Stands around the job's module calls, backward passes and updates. It is all that a job which fits pays."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from torch import is_grad_enabled
+from torch.autograd.grad_mode import set_multithreading_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 from torch.optim.optimizer import Optimizer
@@ -37,7 +39,7 @@ class Gate:
         hide_from_compiler(
             self._enter, self._resume, self._backward_ended, self.before_update, self.after_update
         )
-        hide_from_compiler(compiler_is_watching)
+        hide_from_compiler(compiler_is_watching, self._thread_for_backward)
 
     def close(self) -> None:
         self._thread = None  # someone may have kept a reference to our wrappers
@@ -78,7 +80,8 @@ class Gate:
                     return real(*args, **kwargs)
                 self._inside = True
                 try:
-                    result = real(*args, **kwargs)
+                    with self._thread_for_backward():
+                        result = real(*args, **kwargs)
                 finally:
                     self._inside = False
                 self._backward_ended(retained=len(args) > 2 and bool(args[2]))
@@ -122,6 +125,13 @@ class Gate:
 
     def _resume(self) -> None:
         self._switch.turn(True)
+
+    def _thread_for_backward(self) -> contextlib.AbstractContextManager[object]:
+        """cuDNN's choice of kernels is kept by thread: in autograd's own, a replay might get another."""
+        session = self._engine.session
+        if self._switch.on and session and session.device.type == "cuda" and session.may_replay:
+            return set_multithreading_enabled(False)
+        return contextlib.nullcontext()
 
     def _backward_ended(self, retained: bool) -> None:
         if self._switch.on:  # a closure has left its optimizer no other moment before the update

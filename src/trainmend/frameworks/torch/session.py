@@ -71,6 +71,11 @@ class Session:
         """No graph is alive and there is nothing to learn, so operators need no attention."""
         return not (self.keeper.count or self._in_pass or (self._passes and not self.budget.judged))
 
+    @property
+    def may_replay(self) -> bool:
+        """Whether this pass has dropped something, or its backward half may well have to."""
+        return 2 * self.budget.high > self.budget.usable or self.keeper.scheduler.has_dropped()
+
     def before(
         self, func: OpOverload, traits: Traits, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Step | None:
