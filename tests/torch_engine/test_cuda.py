@@ -59,6 +59,32 @@ def test_the_cap_gives_way_to_our_own_books(monkeypatch):
     assert not capped
 
 
+def test_a_job_whose_allocator_keeps_remapping_is_given_headroom(monkeypatch):
+    seconds = iter([9.0, 9.0, 5.0])
+    monkeypatch.setattr(ResidentMeter, "remapping", lambda _: next(seconds, 0.0))
+    with squeezed(allowance=64 * 1024) as heard:
+        train("cpu", 8, steps=5)
+    budget = heard.engine.session.budget
+    assert 0 < budget.meter.usable(budget.size) - budget.usable <= 2 * 64 * 1024 // 3
+
+
+@gpu
+def test_only_a_cache_that_was_given_up_for_room_counts_as_remapping():
+    torch.cuda.empty_cache()
+    meter = CudaMeter(CUDA)
+    meter.remapping()
+    torch.empty(600 * MIB, dtype=torch.uint8, device=CUDA)
+    torch.cuda.empty_cache()
+    assert meter.remapping() == 0
+    meter.enforce(context_size(CUDA) + torch.cuda.memory_reserved() + GIB)
+    try:
+        for size in (600 * MIB, 700 * MIB):
+            torch.empty(size, dtype=torch.uint8, device=CUDA)
+        assert meter.remapping() > 0
+    finally:
+        meter.relent()
+
+
 @gpu
 @pytest.mark.parametrize("offload", [False, True])
 def test_the_allocator_stays_under_the_budget(offload):

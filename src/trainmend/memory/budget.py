@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from trainmend.memory.headroom import Headroom
 from trainmend.memory.meter import Meter
 from trainmend.memory.offload import Host
 from trainmend.memory.scheduler import Tally
@@ -58,6 +59,7 @@ class Budget:
         self.given = size is not None
         self.size = size or 0
         self.meter = meter
+        self.headroom = Headroom()
         self.judged = False
         self.refusal: Refusal | None = None
         self._listener = listener
@@ -68,7 +70,7 @@ class Budget:
 
     @property
     def usable(self) -> int:
-        return self.meter.usable(self.size)
+        return self.meter.usable(self.size) - self.headroom.size
 
     def brace(self) -> None:
         """A pass that may not fit is starting. Malloc's holes never close, so it cannot wait to be told."""
@@ -78,6 +80,7 @@ class Budget:
 
     def resize(self, size: int | None) -> None:
         self.given, self.size = size is not None, size or 0
+        self.headroom = Headroom()
         self._peak = self.meter.peak()
         self.meter.relent()
         self.start_pass()

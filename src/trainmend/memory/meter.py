@@ -24,6 +24,9 @@ class Meter(Protocol):
     def reclaim(self) -> bool:
         """Give back memory that was freed but still counts as used. True if there was any."""
 
+    def remapping(self) -> float:
+        """The seconds, since the last call, that the allocator has lost by giving up its cache for room."""
+
     def measure(self, call: Callable[[], T]) -> tuple[T, int]:
         """Run `call`. Returns its result and its scratch: the bytes that it took and gave back."""
 

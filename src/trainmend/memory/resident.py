@@ -149,6 +149,9 @@ class ResidentMeter:
     def relent(self) -> bool:
         return False
 
+    def remapping(self) -> float:
+        return 0.0
+
     def measure(self, call: Callable[[], T]) -> tuple[T, int]:
         sampler = self._sampler = self._sampler or _Sampler()
         mark = peak_resident_size()

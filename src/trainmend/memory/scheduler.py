@@ -54,6 +54,7 @@ class Tally:
     replays: int = 0
     replay_work: float = 0.0
     stalled: float = 0.0  # waiting for copies
+    remapping: float = 0.0  # by the allocator, of the cache that it gave up to stay under its cap
 
 
 class Scheduler:

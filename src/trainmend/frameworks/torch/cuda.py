@@ -14,6 +14,7 @@ from trainmend.sizes import GIB, MIB
 T = TypeVar("T")
 _LARGEST_CONTEXT = GIB + GIB // 4
 _GROWTH = 64 * MIB  # the context grows as kernels load, and the allocator maps 20 MiB at a time
+_REMAPPED_PER_SECOND = 100 * GIB
 
 
 def _taken_by_this_process(device: torch.device) -> int | None:
@@ -70,6 +71,7 @@ class CudaMeter:
         self._fraction = self._their_fraction
         self._outside = self._context = self._peak = self._peak_counted = 0
         self._expandable = False
+        self._released: tuple[int, int] = 0, 0  # retries, and bytes given back to the driver
         self._calibrate()
 
     def used(self) -> int:
@@ -93,6 +95,12 @@ class CudaMeter:
 
     def reclaim(self) -> bool:
         return False  # the allocator gives its cache back by itself, on reaching the cap
+
+    def remapping(self) -> float:
+        stats, (retries, freed) = self._stats(), self._released
+        self._released = stats["num_alloc_retries"], stats["reserved_bytes"]["all"]["freed"]
+        # Without a retry, it is the job that has emptied the cache.
+        return (self._released[1] - freed) / _REMAPPED_PER_SECOND if self._released[0] > retries else 0.0
 
     def measure(self, call: Callable[[], T]) -> tuple[T, int]:
         freed = self._stats()["allocated_bytes"]["all"]["freed"]

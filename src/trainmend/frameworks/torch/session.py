@@ -22,6 +22,7 @@ from trainmend.frameworks.torch.settings import Draw
 from trainmend.frameworks.torch.storages import is_dense, is_weight
 from trainmend.memory.budget import Budget
 from trainmend.memory.offload import Link
+from trainmend.memory.scheduler import Tally
 from trainmend.memory.trace import Ran
 from trainmend.memory.verdict import later_step
 
@@ -139,11 +140,12 @@ class Session:
             tally = keeper.finish_pass()
             hidden = tally.work if self.device.type == "cuda" else 0.0  # a GPU works while Python does
             tally.watching = max(0.0, tally.operators * _WATCHING - hidden)
+            tally.remapping = budget.meter.remapping()
             self.unaided = max(self.unaided, budget.high + tally.dropped + self._spared)
             self._spared, self._pressed = 0, bool(tally.dropped) or self._passes == 1
             keeper.advisor.passed()
             if budget.judged:
-                keeper.advisor.review(tally, budget.usable)
+                self._review(tally)
             budget.finish_pass(tally)
             budget.start_pass()
 
@@ -176,6 +178,15 @@ class Session:
         if step.traits.name in normalising.NAMES:
             return self._normalisers.shortcut_to(step.kernel, args, result)
         return masks.shortcut_to(args[0]) if step.traits.name == "bernoulli_" else None
+
+    def _review(self, tally: Tally) -> None:
+        budget, advisor = self.budget, self.keeper.advisor
+        # Another limit needs another plan, so the headroom changes only after a pass that was recorded.
+        headroom = budget.headroom
+        unsettled = headroom.review(tally, budget.usable) if advisor.recorder else headroom.is_short(tally)
+        advisor.review(tally, budget.usable)
+        if unsettled and not advisor.recorder:
+            advisor.record()
 
     def _judge(self) -> None:
         keeper, budget, advisor = self.keeper, self.budget, self.keeper.advisor
