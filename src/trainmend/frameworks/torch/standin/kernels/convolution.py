@@ -1,29 +1,22 @@
 """Convolutions: which backend CUDA picks, the layout of its results, and the copies that it makes."""
 
 import contextlib
-import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from trainmend.cards import Card
+from trainmend.frameworks.torch.standin.kernels import convolution_native as native
 from trainmend.frameworks.torch.standin.kernels.bench import MODELS, Bench, kernel
-from trainmend.frameworks.torch.standin.kernels.convolution_workspace import Pass, Problem, workspaces
+from trainmend.frameworks.torch.standin.kernels.convolution_engines import Pass, Problem
+from trainmend.frameworks.torch.standin.kernels.convolution_geometry import Geometry, geometry_of
+from trainmend.frameworks.torch.standin.kernels.convolution_workspace import workspaces
 
 aten = torch.ops.aten
 Backend = Literal["cudnn", "depthwise", "unfolded"]
-
-
-class Geometry(NamedTuple):
-    stride: tuple[int, ...]
-    padding: tuple[int, ...]
-    dilation: tuple[int, ...]
-    transposed: bool
-    output_padding: tuple[int, ...]
-    groups: int
 
 
 @kernel(aten.convolution.default)
@@ -31,19 +24,20 @@ def _convolution(bench: Bench, x: Tensor, weight: Tensor, bias: Tensor | None, *
     stock: Tensor = bench.stock()
     if not x.numel() or not stock.numel():
         return stock
-    geometry, flat = _geometry(weight, *options), weight.dim() == 3
+    geometry, flat = geometry_of(weight, *options), weight.dim() == 3
     shape = stock.unsqueeze(2).shape if flat else stock.shape
     if flat:
-        x, weight = _copy(bench, x).unsqueeze(2), weight.unsqueeze(2)
+        x, weight = bench.dense(x).unsqueeze(2), weight.unsqueeze(2)
     backend = _backend(x, weight, geometry, bench.card)
     if backend == "cudnn":
-        x = _copy(bench, x, _layout(x, weight))
+        x = bench.dense(x, _layout(x, weight))
         y = _cudnn(bench, "data" if geometry.transposed else "forward", x, weight, shape, geometry)
     else:
-        x, weight = _copy(bench, x), _copy(bench, weight)
-        y = bench.empty(shape, x.dtype)
-        if backend == "unfolded":
-            bench.scratch(_columns(x, weight, y, geometry))
+        x, weight = bench.dense(x), bench.dense(weight)
+        if backend == "depthwise":
+            y = bench.empty(shape, x.dtype)
+        else:
+            y = native.unfolded(bench, x, weight, shape, geometry)
     return y.squeeze(2) if flat else y
 
 
@@ -54,49 +48,24 @@ def _convolution_backward(
     if not x.numel():
         return tuple(bench.stock())
     *options_, mask = options
-    geometry, flat = _geometry(weight, *options_), weight.dim() == 3
+    geometry, flat = geometry_of(weight, *options_), weight.dim() == 3
     if flat:
-        grad, x, weight = grad.unsqueeze(2), _copy(bench, x).unsqueeze(2), weight.unsqueeze(2)
+        grad, x, weight = grad.unsqueeze(2), bench.dense(x).unsqueeze(2), weight.unsqueeze(2)
     backend = _backend(x, weight, geometry, bench.card)
-    gradients = _cudnn_gradients if backend == "cudnn" else _native_gradients
-    results = gradients(bench, grad, x, weight, geometry, mask)
-    if backend == "unfolded":
-        bench.scratch(_columns(x, weight, grad, geometry))
+    if backend == "cudnn":
+        results = _cudnn_gradients(bench, grad, x, weight, geometry, mask)
+    elif backend == "depthwise":
+        results = native.depthwise_gradients(bench, grad, x, weight, mask)
+    else:
+        results = native.unfolded_gradients(bench, grad, x, weight, geometry, mask)
     results = [each.squeeze(2) if flat and each is not None else each for each in results]
     return *results, _bias_gradient(bench, grad) if mask[2] else None
-
-
-def _geometry(weight: Tensor, *options: Any) -> Geometry:
-    """One value for each axis. A 1-D convolution runs as a 2-D one of height 1."""
-    stride, padding, dilation, transposed, output_padding, groups = options
-    axes = weight.dim() - 2
-
-    def spread(values: Sequence[int], neutral: int) -> tuple[int, ...]:
-        return (neutral, *values) if axes == 1 else tuple(values) * (axes // len(values))
-
-    return Geometry(
-        spread(stride, 1),
-        spread(padding, 0),
-        spread(dilation, 1),
-        transposed,
-        spread(output_padding, 0),
-        groups,
-    )
 
 
 def _layout(*operands: Tensor) -> torch.memory_format:
     """cuDNN works channels-last if either operand is."""
     layouts = [suggest_memory_format(each) for each in operands if each.dtype != torch.float64]
     return next((each for each in layouts if each != torch.contiguous_format), torch.contiguous_format)
-
-
-def _copy(bench: Bench, tensor: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
-    """`contiguous`, for a copy that lasts to the end of the call."""
-    return (
-        tensor
-        if tensor.is_contiguous(memory_format=layout)
-        else bench.empty(tensor.shape, tensor.dtype, layout)
-    )
 
 
 def _backend(x: Tensor, weight: Tensor, geometry: Geometry, card: Card) -> Backend:
@@ -211,21 +180,6 @@ def allows_tf32(family: Literal["conv", "rnn"]) -> bool:
     if hasattr(torch.backends.cudnn, "fp32_precision"):
         return bool(torch._C._get_fp32_precision_getter("cuda", family) == "tf32")
     return bool(torch.backends.cudnn.allow_tf32)
-
-
-def _native_gradients(
-    bench: Bench, grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, mask: Sequence[bool]
-) -> list[Tensor | None]:
-    with bench.contiguous(grad), bench.contiguous(x), bench.contiguous(weight):
-        return [
-            bench.empty(like.shape, x.dtype) if mask[index] else None
-            for index, like in enumerate((x, weight))
-        ]
-
-
-def _columns(x: Tensor, weight: Tensor, y: Tensor, geometry: Geometry) -> int:
-    """Without cuDNN, the patches of one sample and one group are unfolded into a matrix."""
-    return math.prod([*weight.shape[1:], *(x if geometry.transposed else y).shape[2:], x.itemsize])
 
 
 def _bias_gradient(bench: Bench, grad: Tensor) -> Tensor:
