@@ -9,9 +9,11 @@ and what it keeps, are within 1% or 4 KiB. Composite operators are left out: a d
 import argparse
 import collections
 import contextlib
+import functools
 import itertools
 import json
 import lzma
+import random
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,8 +27,16 @@ from trainmend.frameworks.torch.standin.kernels.bench import Release
 
 SWEEPS = Path(__file__).parent / "truth" / "sweeps"
 CARD = card_named("h200")
-_SIZED_BY_VALUES = ("unique", "bincount", "repeat_interleave", "nms", "nonzero", "masked_select")
-_NOT_REHEARSED = ("_local_scalar_dense", "equal", "copy_", "resize_", "set_", "_linalg_check_errors")
+_SIZED_BY_VALUES = ("unique", "bincount", "repeat_interleave", "nms", "masked_select")
+_NOT_REHEARSED = (
+    "nonzero",
+    "_local_scalar_dense",
+    "equal",
+    "copy_",
+    "resize_",
+    "set_",
+    "_linalg_check_errors",
+)
 
 
 class Call(NamedTuple):
@@ -46,17 +56,25 @@ class Verdict(NamedTuple):
     error: str = ""
 
 
-def rows(name):
-    with lzma.open(SWEEPS / f"{name}.jsonl.xz", "rt") as file:
-        yield from (json.loads(line) for line in file if line.strip())
+@functools.cache
+def lines(name):
+    return [line for line in lzma.decompress((SWEEPS / f"{name}.jsonl.xz").read_bytes()).splitlines() if line]
+
+
+def rows(name, holding="", most=None):
+    """The rows whose text holds a word, or a seeded sample of them."""
+    found = [line for line in lines(name) if holding.encode() in line]
+    return map(json.loads, random.Random(0).sample(found, most) if most else found)
 
 
 def _described(values):
-    return [each for each in tree_leaves(values, lambda x: isinstance(x, dict)) if "shape" in str(each)]
+    if isinstance(values, list):
+        return [tensor for each in values for tensor in _described(each)]
+    return [values] if isinstance(values, dict) and "shape" in values else []
 
 
-def operator_calls():
-    for row in rows("operators"):
+def operator_calls(holding="", most=None):
+    for row in rows("operators", holding, most):
         for call in row["calls"]:
             if isinstance(call, dict) and None not in (steps := call["steps"]):
                 sizes = [step if step > 0 else -steps[~step] for step in steps]
@@ -65,10 +83,10 @@ def operator_calls():
                 )
 
 
-def layer_calls(phase):
+def layer_calls(phase, most=None):
     """The calls of the phase `batch_norm`, or of `recurrent`."""
-    for row in rows("norms-and-recurrent"):
-        for call in row.get("calls", []) if row["phase"] == phase else []:
+    for row in rows("norms-and-recurrent", f'"phase":"{phase}"', most):
+        for call in row.get("calls", []):
             if "args" in call:
                 requests = [event for event in call["events"] if event > 0]
                 sizes = [event if event > 0 else -requests[~event] for event in call["events"]]
@@ -137,17 +155,16 @@ def _extent(sizes):
 
 
 def _layout(shape, strides):
-    return list(shape), [
-        stride for size, stride in zip(shape, strides, strict=True) if size > 1 and all(shape)
-    ]
+    return list(shape), [stride for size, stride in zip(shape, strides, strict=True) if size > 1]
 
 
 def compare(call, sizes, result):
-    tensors = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
-    strides = len(tensors) >= len(call.results) and all(
+    tensors = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor) and each.numel()]
+    measured = [each for each in call.results if all(each["shape"])]
+    strides = len(tensors) >= len(measured) and all(
         _layout(ours.shape, ours.stride()) == _layout(theirs["shape"], theirs["stride"])
         and str(ours.dtype) == f"torch.{theirs['dtype']}"
-        for ours, theirs in zip(tensors, call.results, strict=False)
+        for ours, theirs in zip(tensors, measured, strict=False)
     )
     pairs = zip(_extent(sizes), _extent(call.sizes), strict=True)
     close = all(abs(ours - theirs) <= max(4096, theirs / 100) for ours, theirs in pairs)

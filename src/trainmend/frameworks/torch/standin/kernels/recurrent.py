@@ -19,12 +19,15 @@ from trainmend.frameworks.torch.standin.kernels.recurrent_workspace import (
     workspace_bytes,
 )
 from trainmend.frameworks.torch.standin.kernels.reductions import stage
+from trainmend.frameworks.torch.standin.ledger import books
 
 aten = torch.ops.aten
 _MODES = {aten.rnn_relu: 0, aten.rnn_tanh: 1, aten.lstm: 2, aten.gru: 3}  # as cuDNN numbers them
 _LSTM = 2
 _AUTOCAST = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("AutocastPrivateUse1"))
-_dropout_states: dict[Card, Tensor] = {}  # PyTorch makes one for each device, and keeps it
+_dropout_states: dict[
+    Card, Tensor
+] = {}  # PyTorch makes one for each device, and keeps it to the end of the run
 
 
 class _HalfWeights(torch.autograd.Function):
@@ -51,13 +54,18 @@ def _choose(op: OpOverload, card: Card, x: Tensor, *args: Any) -> Any:
     state, weights, _, layers, dropout, training, bidirectional, batch_first = args
     mode = _MODES[op.overloadpacket]
     h, c = state if mode == _LSTM else (state, None)
-    if training and dropout and card not in _dropout_states:
+    if (
+        training
+        and dropout
+        and not (card in _dropout_states and books.ledger.block_of(_dropout_states[card]))
+    ):
         _dropout_states[card] = x.new_empty(dropout_state_bytes(card), dtype=torch.uint8)
     # `flatten_parameters` leaves bfloat16 weights apart, so cuDNN gathers them on every call.
     flat = x.dtype != torch.bfloat16
     if torch.is_autocast_enabled("cuda") and x.dtype != torch.float64:
         if weights[0].dtype != torch.float16:
-            weights, flat = _HalfWeights.apply(*weights), True
+            # Reversed, as their gradients are cast back last to first.
+            weights, flat = _HalfWeights.apply(*weights[::-1])[::-1], True
         # Arguments are evaluated last to first.
         c, h, x = c if c is None else c.half(), h.half(), x.half()
     hidden = (h if c is None else c).size(2)
