@@ -33,9 +33,10 @@ _NO_GPU = Text(
     "脚本能看到 GPU，却没有把任何 PyTorch 张量放上去。如果它有选择 cuda 的参数，请加上",
 )
 _NEEDS_RANKS = Text(
-    "{message}. For a script that torchrun starts, add --ranks N",
-    "{message}。由 torchrun 启动的脚本请加上 --ranks N",
+    "{message}. For a script that runs on several GPUs, add --ranks N",
+    "{message}。多卡脚本请加上 --ranks N",
 )
+_OF_RANKS = ("RANK", "WORLD_SIZE", "You requested gpu")  # the last is Lightning's
 _LAST_LINES = 12
 
 
@@ -58,7 +59,7 @@ def usable(report: Report | Unable | int, printed: str, job: Job) -> Recording:
         message = (_FAILED if coverage.ending == "failed" else _UNGUARDED).fill(
             where=where, reason=coverage.reason
         )
-        if not job.ranks and any(name in coverage.reason for name in ("RANK", "WORLD_SIZE")):
+        if not job.ranks and any(name in coverage.reason for name in _OF_RANKS):
             message = _NEEDS_RANKS.fill(message=message)
         exited = coverage.reason.startswith("SystemExit")
         raise TrainmendError(message, last_words if exited else report.traceback)

@@ -17,7 +17,7 @@ def run_script(words: Sequence[str]) -> None:
     elif first == "-c":
         sys.argv = [first, *rest[1:]]
         sys.path.insert(0, "")
-        exec(compile(rest[0], "<string>", "exec"), {"__name__": "__main__"})
+        exec(compile(rest[0], "<command>", "exec"), {"__name__": "__main__"})
     else:
         sys.argv = list(words)
         sys.path.insert(0, str(Path(first).resolve().parent))

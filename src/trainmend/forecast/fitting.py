@@ -75,7 +75,7 @@ def judge(recording: Recording, card: Card) -> Fit:
     wanted = _with_margin(longer, least)
     # Where these disagree, the card is among limits of which some work and some do not.
     disputed = not fits == (wanted <= room) == (played.failed_at is None)
-    close = disputed or least * (1 - _CLOSE) <= room <= wanted * (1 + _CLOSE)
+    close = disputed or least * (1 - _CLOSE) <= room <= wanted * (1 + _CLOSE) + recording.first_bucket
     wanted = min(wanted, room) if fits else wanted if wanted > room else _with_margin(longer, room)
     needed = max(wanted + card.context, math.ceil(wanted / max(recording.memory_fraction, 1e-6)))
     return Fit(fits, close, min(needed, card.capacity) if fits else needed, played)

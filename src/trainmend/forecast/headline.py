@@ -66,6 +66,10 @@ _WHY_TOO_LITTLE = Text(
     "试运行没有跑完两个训练步就结束了，实际需要的显存可能多得多。",
 )
 _WHY_CLOSE = Text("The margin is within the error of this prediction.", "这点差距在预测的误差范围之内。")
+_BUCKET = Text(
+    "Depending on timing, DDP may hold {size} more in its second step.",
+    "受时序影响，DDP 在第二步可能多占 {size}。",
+)
 _STATE = Text(
     "Weights, gradients and optimizer state take {size} at any batch size",
     "无论 batch size 多大，权重、梯度和优化器状态都要占 {size}",
@@ -156,6 +160,8 @@ def _notes(case: Situation, verdict: Verdict) -> Iterator[Text]:
         yield _WHY_TOO_LITTLE
     elif case.fit.close:
         yield _WHY_CLOSE
+        if case.fit.fits and case.recording.first_bucket:
+            yield _BUCKET.fill(size=format_size(case.recording.first_bucket))
     if case.growth and (verdict == "leaks" or case.growth.size * _LONG_RUN * 10 > case.card.capacity):
         yield _GROWS.fill(at=at(case.growth.line), size=format_size(case.growth.size))
     if case.recording.memory_fraction < 1:

@@ -96,7 +96,7 @@ class Adviser:
         # On a card of that size, `run` finds what is free by itself.
         capacity = self.card.capacity
         budget = f"{capacity // GIB}GB" if capacity % GIB == 0 else size_argument(capacity)
-        if self.card in CARDS:
+        if any((card.name, card.capacity) == (self.card.name, capacity) for card in CARDS):
             budget = ""
         if self.command is None:
             arguments = ["model", f'memory="{budget}"' if budget else "", "offload=True" if offload else ""]

@@ -102,6 +102,7 @@ class Recording:
     mixed_precision: bool = False  # it already computes in 16 bits
     ranks: int = 1
     distributed: bool = False  # it starts a process group, if only of one
+    first_bucket: int = 0  # that DDP replaces after a step, and NCCL's watchdog may hold a moment longer
     sharded: bool = False  # by FSDP, which `run` declines
     allocator_settings: str = ""  # in the syntax of PYTORCH_ALLOC_CONF
     memory_fraction: float = 1.0  # of the card, that the script allows its allocator

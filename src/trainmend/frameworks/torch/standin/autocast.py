@@ -124,7 +124,8 @@ def _cast(tensor: Tensor, dtype: torch.dtype, low: torch.dtype) -> Tensor:
     ):
         return tensor.to(dtype)
     if id(tensor) not in _cast_weights:
-        _cast_weights[id(tensor)] = tensor, tensor.to(dtype)
+        with torch.enable_grad():  # it may be used again outside `no_grad`
+            _cast_weights[id(tensor)] = tensor, tensor.to(dtype)
     return _cast_weights[id(tensor)][1]
 
 

@@ -158,9 +158,10 @@ def _log(ledger: Ledger, recipe: Recipe, inputs: list[Tensor], storages: dict[in
             if (block := ledger.blocks[number]).operator.startswith("empty"):
                 block.operator = traits.name.removesuffix("_")
         writes = tuple(dict.fromkeys(writes + changed))
-    ledger.events.append(
-        Computed(traits.name, blocks_of(ledger, inputs), writes, recipe.cost, traits.replayable)
-    )
+    reads = blocks_of(ledger, inputs)
+    if traits.name in ("cat", "stack") and writes:
+        ledger.join(reads, writes[0])
+    ledger.events.append(Computed(traits.name, reads, writes, recipe.cost, traits.replayable))
 
 
 def _notice_sum_of_gradients(ledger: Ledger, inputs: list[Tensor], result: Tensor, node: int) -> None:

@@ -144,6 +144,11 @@ class Ledger:
             self.blocks[copy].kind = like.kind
         self._copies[number] = copies
 
+    def join(self, parts: tuple[int, ...], whole: int) -> None:
+        """What is joined from blocks that stand for many stands for as much."""
+        if size := sum(self.blocks[copy].size for part in parts for copy in self._copies.get(part, ())):
+            self.repeat(whole, size, 1)
+
     def storage(
         self, cell: Cell, operator: str, place: Place, like: Layout, node: int | None
     ) -> UntypedStorage:

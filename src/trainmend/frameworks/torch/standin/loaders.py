@@ -20,7 +20,13 @@ _VALIDATION_BATCHES = 3
 _SURVEY_SECONDS, _QUICK_BATCH = 1.0, 0.02
 _SURVEY_KEPT = 16
 _LONGEST_PREPARATION = 60.0  # seconds for a loop that only reads, to count words or average pixels
-_LIGHTNING_BATCHES = 4
+_LIGHTNING_BATCHES = _VALIDATION_BATCHES + 1
+_LIGHTNING = (
+    "lightning.pytorch",
+    "lightning.fabric.utilities",
+    "lightning_fabric.utilities",
+    "pytorch_lightning",
+)
 
 
 class _Iterator:
@@ -64,6 +70,7 @@ class _Iterator:
         batch = self._ahead.popleft() if self._ahead else self._fetch()
         self._given += 1
         progress.validating = progress.passes > 0 and "_trains" not in vars(self._loader)
+        progress.batches.loader_is_ending |= trains and "_is_counted" in vars(self._loader)
         progress.batches.fetched += 1
         progress.batches.loader_size = _batch_size(self._loader, batch)
         return batch
@@ -74,7 +81,7 @@ class _Iterator:
         if self._progress.stopped:
             return True
         if trains:
-            return self._progress.has_trained_enough
+            return self._progress.has_trained_enough and "_is_counted" not in vars(self._loader)
         if feeds_a_model:
             return self._given >= _VALIDATION_BATCHES and "_trains" not in vars(self._loader)
         return time.monotonic() - self._started > _LONGEST_PREPARATION
@@ -132,10 +139,18 @@ class _Iterator:
             )
             kept = [number for number in taken if number not in given]
         # Where batches differ, a little growth may be only that.
-        if kept and min(growth) * (remaining if len(self._shapes) == 1 else 1) > MIB:
-            ledger.repeat(
-                min(kept, key=lambda n: abs(ledger.blocks[n].size - min(growth))), min(growth), remaining
-            )
+        each = min(growth)
+        if not kept or each * (remaining if len(self._shapes) == 1 else 1) <= MIB:
+            return
+        joined = [
+            n for n in kept if ledger.blocks[n].operator == "cat" and ledger.blocks[n].size > 1.5 * each
+        ]
+        if joined:  # each batch is joined to all before it, and for a moment there are two of the whole
+            before = ledger.take(each * (remaining + self._given - 1), "cat", ledger.places.now(None), None)
+            ledger.blocks[before].kind = "activations"
+        ledger.repeat(min(joined or kept, key=lambda n: abs(ledger.blocks[n].size - each)), each, remaining)
+        if joined:
+            ledger.give(before)
 
 
 class _AsWorker:
@@ -197,9 +212,12 @@ def install(current: Callable[[], Progress]) -> None:
     def length(loader: DataLoader[Any]) -> int:
         # Lightning validates when it has counted to the end, not when the loader ends.
         whole = whole_length(loader)
-        if whole > _LIGHTNING_BATCHES and _caller_is("lightning", "pytorch_lightning", depth=1):
-            return _LIGHTNING_BATCHES
-        return whole
+        if not _caller_is(*_LIGHTNING, depth=1):
+            return whole
+        vars(loader)["_is_counted"] = True
+        if whole > _LIGHTNING_BATCHES:
+            current().ledger.recording.coverage.shortened_loaders += 1
+        return min(whole, _LIGHTNING_BATCHES)
 
     DataLoader.__iter__ = iterate  # type: ignore[method-assign, assignment]
     DataLoader.__len__ = length  # type: ignore[method-assign]

@@ -27,7 +27,7 @@ class Place(NamedTuple):
 def is_users(file: str) -> bool:
     if (known := _is_users.get(file)) is None:
         installed = "site-packages" in file or "dist-packages" in file or file.startswith(_LIBRARIES)
-        known = _is_users[file] = not (installed or file.startswith("<frozen"))
+        known = _is_users[file] = not (installed or file.startswith(("<frozen", "<string>")))
     return known
 
 

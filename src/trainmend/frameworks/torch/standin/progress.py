@@ -181,7 +181,7 @@ class Progress:
     def _has_nothing_more_to_show(self) -> bool:
         if self._passes_at_validation is not None:  # what validation leaves behind shows in the next step
             return self.passes > self._passes_at_validation
-        if self.batches.loader_is_ending:
+        if self.batches.loader_is_ending and self.passes <= _MOST_PASSES:
             self.batches.loader_is_ending = False  # it has read ahead, and has a batch to go
             return False
         return self.ledger.operators > _SHORT or self.passes >= _MOST_PASSES

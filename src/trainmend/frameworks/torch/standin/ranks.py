@@ -86,9 +86,12 @@ def _group(options: Any, backend_options: Any) -> Any:
 
 def _all_reduce(tensors: list[torch.Tensor], *_: Any) -> Any:
     """The fake group's futures are empty, and DDP wants its buckets back in them."""
-    if books.ledger.phase == "backward":
-        for block in filter(None, map(books.ledger.block_of, tensors)):
+    ledger = books.ledger
+    if ledger.phase == "backward":
+        for block in filter(None, map(ledger.block_of, tensors)):
             block.kind = "gradients"
+            if not ledger.step:
+                ledger.recording.first_bucket = max(ledger.recording.first_bucket, block.size)
     return tensors, _finished(tensors)
 
 

@@ -165,3 +165,5 @@ def _rename_storages() -> None:
 
     for name, function in (("resize_", resize_), ("size", size), ("from_file", staticmethod(mapped))):
         setattr(owner, name, function)
+    typed: Any = torch.storage.TypedStorage  # by which the first FSDP asks whether it has freed one
+    typed._size = lambda storage: size(storage._untyped_storage) // storage._element_size()

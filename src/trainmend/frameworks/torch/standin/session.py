@@ -25,9 +25,11 @@ from trainmend.frameworks.torch.standin import (
     pickling,
     ranks,
     renaming,
+    trainers,
     utilities,
 )
 from trainmend.frameworks.torch.standin.ledger import Ledger, books, memory_of
+from trainmend.frameworks.torch.standin.ordering import DeviceThread
 from trainmend.frameworks.torch.standin.progress import Progress
 from trainmend.memory.proportions import mark_per_sample
 from trainmend.memory.recording import Recording, Variant
@@ -38,12 +40,13 @@ _HALF = ("float16", "bfloat16")
 
 class StandIn:
     # To be called once each of these modules has been imported.
-    after_import: ClassVar = {"safetensors.torch": checkpoints.adapt_safetensors}
+    after_import: ClassVar = {"safetensors.torch": checkpoints.adapt_safetensors, **trainers.AFTER_IMPORT}
 
     def __init__(self, readable: Callable[[str], str], on_computing: Callable[[], None]) -> None:
         """`readable` says where a path's content is. After `on_computing`, the script has made-up results."""
         self._on_computing = on_computing
         self._progress: Progress
+        self._device_thread: DeviceThread
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that kernels are overridden
             device.register()
@@ -68,6 +71,7 @@ class StandIn:
         books.ledger = Ledger(card, variant)
         books.ledger.on_phase = self._on_computing
         self._progress = Progress(books.ledger, enough)
+        self._device_thread = DeviceThread()
         if rank_count:
             books.ledger.recording.ranks = rank_count
             os.environ.update(ranks.environment(rank_count))
@@ -135,7 +139,11 @@ class StandIn:
                 with renaming.Renaming():  # a mode is off within the call that it handles
                     return device.with_its_errors(lambda: engine(*args, **kwargs))
 
-            return self._progress.backward(renamed, bool(kwargs.get("accumulate_grad")))
+            def ordered() -> Any:
+                makes_a_graph = args[3] if len(args) > 3 else kwargs.get("create_graph")
+                return self._device_thread.differentiably(renamed) if makes_a_graph else renamed()
+
+            return self._progress.backward(ordered, bool(kwargs.get("accumulate_grad")))
 
         vars(torch.autograd)["_engine_run_backward"] = run
         # The device's name differs inside and outside a mode.

@@ -73,8 +73,8 @@ _SHARED = (
     "mul.Tensor", "mul_.Tensor", "mul.out", "div.Tensor", "div_.Tensor", "div.out", "pow.Tensor_Scalar",
 )  # fmt: skip
 _SHARED_COMPRESSED = (
-    "empty.memory_format", "empty_like", "clone", "copy_", "resize_as_sparse_", "values", "_nnz", "sparse_dim",
-    "dense_dim", "crow_indices", "col_indices", "ccol_indices", "row_indices",
+    "empty.memory_format", "empty_like", "clone", "copy_", "resize_as_sparse_", "values", "_nnz",
+    "sparse_dim", "dense_dim", "crow_indices", "col_indices", "ccol_indices", "row_indices",
 )  # fmt: skip
 
 
