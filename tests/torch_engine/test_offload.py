@@ -2,6 +2,8 @@ import pytest
 import torch
 from squeezing import DEVICES, outcome, squeezed
 
+from trainmend.memory.offload import Offloader
+
 pytestmark = [pytest.mark.usefixtures("deterministic"), pytest.mark.parametrize("device", DEVICES)]
 
 
@@ -39,6 +41,21 @@ def test_what_no_replay_can_make_goes_to_the_host(device, between):
         assert heard.engine.session.keeper.scheduler.offloader.bytes == 0
     if between is not overwrite_after_a_replay_has_read_it:
         assert heard.tallies[0].offloaded == 6 * 64 * 64 * 4
+
+
+def test_a_fetch_that_the_allocator_refuses_is_tried_again(device, monkeypatch):
+    refusals, real = [torch.OutOfMemoryError()], Offloader.fetch
+
+    def fetch(offloader, value):
+        if refusals:
+            raise refusals.pop()
+        return real(offloader, value)
+
+    monkeypatch.setattr(Offloader, "fetch", fetch)
+    expected = outcome(lambda: gradient(device, torch.sin))
+    with squeezed(allowance=3 * 64 * 64 * 4, offload=True):
+        assert outcome(lambda: gradient(device, torch.sin)) == expected
+    assert not refusals
 
 
 def test_nothing_is_offloaded_unless_asked(device):

@@ -69,8 +69,9 @@ class Offloader:
 
     def fetch(self, value: Value) -> object:
         assert value.copy is not None
+        data = self._link.receive(value.copy.data)
         value.copy.due = self._queue("back", value.copy.cost)
-        return self._link.receive(value.copy.data)
+        return data
 
     def wait(self, copy: Copy) -> None:
         """Before the device's side of a copy is read, written or freed."""

@@ -7,13 +7,16 @@ earlier step only tells it what to drop first.
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
+from typing import Protocol, TypeVar
 
 from trainmend.memory.graph import UNREPEATABLE, Advice, Op, Value, unwant, want
 from trainmend.memory.offload import Link, Offloader
 from trainmend.memory.ranking import Ranking, feeds_a_replay
+
+T = TypeVar("T")
 
 
 class Backend(Protocol):
@@ -33,6 +36,9 @@ class Backend(Protocol):
 
     def replay(self, op: Op, outputs: list[Value], in_place: bool) -> list[object]:
         """Run `op` on its inputs' data, and return the data of `outputs`."""
+
+    def retrying(self, call: Callable[[], T], need: int) -> T:
+        """Run `call`, which takes `need` bytes. If it is refused them, make more room and run it again."""
 
     def fetched(self, value: Value) -> None:
         """The value's data is a new block, which is being filled from its copy."""
@@ -299,7 +305,7 @@ class Scheduler:
     def _fetch(self, value: Value) -> None:
         assert self.offloader is not None
         self._take(value.size)
-        self.keep(value, self.offloader.fetch(value))
+        self.keep(value, self.backend.retrying(partial(self.offloader.fetch, value), value.size))
         self.backend.fetched(value)
 
     def _arrive(self, values: Iterable[Value]) -> None:

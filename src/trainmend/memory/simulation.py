@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from trainmend.memory.graph import UNREPEATABLE, Advice, Op, Value
 from trainmend.memory.offload import Host
 from trainmend.memory.scheduler import Scheduler
 from trainmend.memory.trace import Event, Loaded, Made, Ran, Released, Saved, Unsaved
 
+T = TypeVar("T")
 Plan = Mapping[int, Advice]  # by the number of a value in the trace
 UNLIMITED = 1 << 62
 
@@ -121,6 +122,9 @@ class _Simulation(Scheduler):
 
     def replay(self, op: Op, outputs: list[Value], in_place: bool) -> list[object]:
         return [True] * len(outputs)
+
+    def retrying(self, call: Callable[[], T], need: int) -> T:
+        return call()
 
     def fetched(self, value: Value) -> None:
         pass

@@ -135,7 +135,6 @@ class Keeper:
         self.tape.forget_unwanted()
 
     def retrying(self, call: Callable[[], T], need: int) -> T:
-        """Run `call`. If the allocator refuses it, make more room and run it again."""
         while True:
             try:
                 return call()
