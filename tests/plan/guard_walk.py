@@ -33,6 +33,8 @@ OPERATIONS = {
     "truncate": lambda path, _: os.truncate(path, 3),
     "chmod": lambda path, _: Path(path).is_file() and Path(path).chmod(0o700),
     "listdir": lambda path, _: sorted(entry.name for entry in Path(path).iterdir()),
+    "stat": lambda path, _: [Path(path).absolute().is_file() for _ in range(2)],  # the second is cached
+    "read whole path": lambda path, _: Path(path).absolute().read_text(),
     "resolve": lambda path, _: os.path.relpath(os.path.realpath(path)),
     "parent": lambda path, other: Path(path, "..", other).is_dir(),
 }

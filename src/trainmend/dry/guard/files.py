@@ -3,6 +3,7 @@
 import errno
 import genericpath
 import os
+import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,7 +38,8 @@ class Files:
 
     def install(self) -> None:
         by_name: dict[str, Around] = {
-            "stat access statvfs pathconf getxattr listxattr chdir": partial(self._read, True),
+            "stat": self._stat,
+            "access statvfs pathconf getxattr listxattr chdir": partial(self._read, True),
             "lstat readlink": partial(self._read, False),
             "chmod chown utime chflags setxattr removexattr fchmod fchown": partial(self._adjust, True),
             "lchmod lchown lchflags": partial(self._adjust, False),
@@ -84,7 +86,7 @@ class Files:
         dir_fd: int | None = None,
     ) -> int:
         if not flags & WRITING:
-            if self._view.unchanged():
+            if self._view.is_untouched(path, not flags & _NO_FOLLOW):
                 return original(path, flags, mode, dir_fd=dir_fd)
             with self._blaming(path):
                 return original(self._view.find(path, not flags & _NO_FOLLOW, dir_fd).location, flags, mode)
@@ -97,10 +99,11 @@ class Files:
             return original(location, flags, mode)
 
     def _read(self, follow: bool, original: _Function, /, path: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if path is None or isinstance(path, int) or self._view.unchanged():
+        follow = kwargs.get("follow_symlinks", follow)
+        if path is None or isinstance(path, int) or self._view.is_untouched(path, follow):
             return original(path, *args, **kwargs)
         try:
-            place = self._view.find(path, kwargs.get("follow_symlinks", follow), kwargs.pop("dir_fd", None))
+            place = self._view.find(path, follow, kwargs.pop("dir_fd", None))
             location = os.fsencode(place.location) if isinstance(path, bytes) else place.location
             return original(location, *args, **kwargs)
         except OSError as error:
@@ -108,6 +111,14 @@ class Files:
                 return False
             _blame(error, path)
             raise
+
+    def _stat(self, original: _Function, /, path: Any, **kwargs: Any) -> Any:
+        """Imports make thousands. For what is no link, `lstat` both says so and gives the answer."""
+        if os.name == "posix" and type(path) is str and not kwargs and self._view.is_untouched(path, False):
+            status = real.lstat(path)
+            if not stat.S_ISLNK(status.st_mode):
+                return status
+        return self._read(True, original, path, **kwargs)
 
     def _getcwd(self, original: Callable[[], str | bytes]) -> str | bytes:
         location = original()

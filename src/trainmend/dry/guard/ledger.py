@@ -1,6 +1,7 @@
 """What the guard has done so far, in a file, so that forked processes all see the same."""
 
 import json
+import mmap
 import os
 import sys
 import threading
@@ -9,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trainmend.dry.guard import real
+
+_STAMP_SIZE = 8
 
 
 class Ledger:
@@ -24,6 +27,9 @@ class Ledger:
         self._path = path
         self._unread: deque[bytes] = deque()
         self._offset = 0
+        # Forks share this memory. Each write changes it, which spares every `stat` a look at the file.
+        self._stamp = mmap.mmap(-1, _STAMP_SIZE)
+        self._stamp_seen = self._stamp[:]
         real.open(path, "ab").close()
         self._start_unlocked()
         if hasattr(os, "register_at_fork"):
@@ -59,6 +65,7 @@ class Ledger:
         """Other processes see all of these records, or none yet."""
         with real.FileIO(self._path, "a") as file:
             file.write(json.dumps(records).encode() + b"\n")
+        self._stamp[:] = os.urandom(_STAMP_SIZE)
         self.catch_up()
 
     def block(self, name: str) -> None:
@@ -66,15 +73,16 @@ class Ledger:
             self.write(("block", name))
 
     def catch_up(self) -> None:
-        status = real.status(self._path)
-        if status is None or (status.st_size == self._offset and not self._unread):
+        if (self._stamp[:] == self._stamp_seen and not self._unread) or not real.status(self._path):
             return
         with self._threads:
+            stamp = self._stamp[:]
             with real.FileIO(self._path) as file:
                 file.seek(self._offset)
                 lines = file.readall().split(b"\n")[:-1]
             self._unread.extend(lines)
             self._offset += sum(len(line) + 1 for line in lines)
+            self._stamp_seen = stamp
             while self._unread:
                 for record in json.loads(self._unread[0]):
                     self._replay(*record)

@@ -77,6 +77,27 @@ class View:
             text = os.path.abspath(text.removeprefix("\\\\?\\"))
         return self._find(text, follow, 0)
 
+    def is_untouched(self, path: Any, follow: bool) -> bool:
+        """Whether the system can be asked directly. Imports need it quick, so it may wrongly say no."""
+        self.ledger.catch_up()
+        if not self.ledger.places:
+            return True
+        if type(path) is not str:
+            return False
+        head, _, tail = path.rpartition(os.sep)
+        version, known = self._folders
+        folder = known.get(head) if version == self.ledger.version else None
+        if folder is None or not head == folder.name == folder.location:
+            return False
+        if tail == os.pardir or path in self.ledger.places or (os.altsep and os.altsep in tail):
+            return False
+        if follow:
+            try:
+                real.readlink(path)
+            except OSError:
+                return True
+        return not follow
+
     def readable(self, path: Any) -> str:
         """The path as it was given, unless that would lead to something else."""
         if self.unchanged():
