@@ -1,4 +1,4 @@
-"""Fit the forests that predict cuDNN's workspaces to the sweep, and print their cross-validated accuracy.
+"""Fit the forests that predict cuDNN's workspaces, and print their cross-validated accuracy.
 
     python benchmarks/truth/fit_convolutions.py [--folds 5]
 
@@ -22,7 +22,7 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from trainmend.frameworks.torch.standin.kernels import convolution_choice as choice
 from trainmend.frameworks.torch.standin.kernels.convolution_engines import Engine, Problem, buffers, partials
 
-SWEEP = Path(__file__).parent / "sweeps" / "convolutions.jsonl.xz"
+SWEEPS = Path(__file__).parent / "sweeps"
 MEASURED_ON = "NVIDIA H200, PyTorch 2.11, cuDNN 9.19"
 PASSES = ("forward", "data", "weight")
 MIB, PAGE = 2**20, 4096
@@ -34,7 +34,6 @@ class Sample:
     kind: str
     problem: Problem
     size: int
-    model: str | None
 
     def __post_init__(self):
         self.features = choice.features(self.problem)
@@ -61,17 +60,24 @@ def problem_of(case):
     )
 
 
+def read_rows(name):
+    return map(json.loads, lzma.decompress((SWEEPS / f"{name}.jsonl.xz").read_bytes()).splitlines())
+
+
 def read_samples():
     """Where no operand is odd, a pass requests its result and then, if it needs one, its workspace."""
     samples = {kind: [] for kind in PASSES}
-    for row in map(json.loads, lzma.decompress(SWEEP.read_bytes()).splitlines()):
+    for row in read_rows("convolutions"):
         case = row["case"]
         if row["phase"] != "tuned" and row["backend"].startswith("Cudnn") and not case["odd"]:
             kinds = ("data", "forward", "weight") if case["transposed"] else PASSES
             for name, kind in zip(PASSES, kinds, strict=True):
                 asked = [*row[name], 0][1]
                 size = asked[0] if isinstance(asked, list) else asked
-                samples[kind].append(Sample(kind, problem_of(case), size, case.get("model")))
+                samples[kind].append(Sample(kind, problem_of(case), size))
+    for row in read_rows("convolutions-in-jobs"):  # from harvest_convolutions.py
+        problem = Problem(*(tuple(each) if isinstance(each, list) else each for each in row["problem"]))
+        samples[row["kind"]].append(Sample(row["kind"], problem, row["size"]))
     return samples
 
 
@@ -81,12 +87,15 @@ def readings(sample):
         if (rest := sample.size - size) >= 0:
             yield Engine(name, "none", 0, rest)
             for partial, share in sample.partials.items():
-                if 256 < share <= rest and rest % share < min(PAGE, share / 4):
+                if partial == "each sample":
+                    if name == "none" and max(sample.problem.kernel) == 1 and 0 <= rest - share < 1024:
+                        yield Engine(name, partial, 1, rest - share)
+                elif 256 < share <= rest and rest % share < min(PAGE, share / 4):
                     yield Engine(name, partial, *divmod(rest, share))
 
 
 def label(samples):
-    """Give each sample the reading whose parts are commonest among the others, until few change."""
+    """Give each sample the reading whose parts are commonest among the others."""
 
     def setting(sample):
         layer = sample.problem
@@ -97,7 +106,7 @@ def label(samples):
 
     def first_guess(sample, engine):
         usual = "none" if sample.problem.channels_last else "aligned xyw"
-        simple = engine.fixed < 1024 and engine.splits <= 2 * (engine.partial == "each sample")
+        simple = engine.fixed < 1024 and engine.partial in ("none", "each sample")
         return not simple, engine.fixed > 32 * MIB, engine.buffers != usual, engine.fixed >= PAGE
 
     def likelihood(sample, engine, owns, rests):
@@ -188,19 +197,26 @@ def fit(samples):
             votes[numbers[family_of(sample)]] += sample.importance
         return votes.most_common(1)[0][0]
 
-    forest = ExtraTreesClassifier(FAMILY_TREES, max_features=0.6, random_state=0)
+    forest = ExtraTreesClassifier(
+        FAMILY_TREES,
+        criterion="entropy",
+        max_features=None,
+        min_impurity_decrease=2.2 / len(samples),
+        random_state=0,
+    )
     trees = grow(forest, samples, [family_of(sample) for sample in samples], leaf)
     return {"trees": trees, "families": [fit_family(members) for members in families.values()]}
 
 
 def layer_of(sample):
+    """A layer is held out whole: at every batch, image size and type, in every model that has it."""
     layer = sample.problem
     return layer.inputs, layer.outputs, layer.kernel, layer.stride, layer.groups
 
 
-def validate(samples, group_of, folds):
+def validate(samples, folds):
     """Errors are shares of the layer's operands, over layers whose operands take 16 MiB or more."""
-    fold_of = [zlib.crc32(repr(group_of(sample)).encode()) % folds for sample in samples]
+    fold_of = [zlib.crc32(repr(layer_of(sample)).encode()) % folds for sample in samples]
     errors, exact = [], []
     for fold in range(folds):
         forests = fit([sample for sample, its in zip(samples, fold_of, strict=True) if its != fold])
@@ -224,12 +240,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--folds", type=int, default=5, help="0 only fits")
     folds = parser.parse_args().folds
-    groupings = {"layer": layer_of, "model": lambda sample: sample.model or layer_of(sample)}
     passes = {}
     for kind, samples in read_samples().items():
         label(samples)
         passes[kind] = fit(samples)
-        for name, group_of in groupings.items() if folds else ():
-            print(f"{kind}, held out by {name},", validate(samples, group_of, folds), flush=True)
+        if folds:
+            print(f"{kind}, on unseen layers,", validate(samples, folds), flush=True)
     text = json.dumps({"measured on": MEASURED_ON, "passes": passes}, separators=(",", ":"))
     choice.FORESTS.write_bytes(lzma.compress(text.encode(), preset=9 | lzma.PRESET_EXTREME))

@@ -21,6 +21,7 @@ from trainmend.frameworks.torch.standin.kernels.convolution_engines import (
 )
 
 FORESTS = Path(__file__).with_name("convolution_forests.json.xz")
+_CLOSE = 0.6  # on layers held out, guesses that are too low are then no commoner than those too high
 # A tree is a leaf's number, or [feature, threshold, the tree up to the threshold, the tree above it].
 Tree = int | list[Any]
 # For one pass: the trees that vote for a family's number and, for each family, its engines and their trees.
@@ -35,6 +36,7 @@ def features(problem: Problem) -> list[int]:
     work = rows * kernel * inputs * problem.outputs
     return [
         {"float16": 0, "bfloat16": 1, "float32": 2 if problem.tf32 else 3, "float64": 4}[problem.dtype],
+        problem.item_size,
         problem.channels_last,
         problem.deterministic,
         len(problem.image),
@@ -52,6 +54,8 @@ def features(problem: Problem) -> list[int]:
         *(math.gcd(count * problem.item_size, 256) for count in (inputs, outputs, problem.inputs)),
         math.gcd(inputs * problem.item_size, outputs * problem.item_size, 256),
         math.gcd(response * problem.item_size, 64),
+        math.gcd(problem.image[-1], 16),
+        math.gcd(rows, 256),
         image,
         response,
         problem.image[-2],
@@ -72,12 +76,26 @@ def features(problem: Problem) -> list[int]:
         work,
         work // (x + y + w),
         64 * problem.batch * w // (x + y),
+        64 * x // y,
+        64 * w // (x + y),
+        256 * rows // (inputs * outputs * kernel),
+        inputs * outputs * kernel // (inputs + outputs),
+        *(response * count for count in (inputs, outputs, inputs * outputs)),
+        16 * response // problem.batch,
         64 * problem.reach // power_of_two(problem.reach),
         # The tiles of each pass's result, which may be too few to keep the processors busy.
-        -(-rows // 128) * -(-outputs // 128),
-        -(-problem.batch * image // 128) * -(-inputs // 128),
-        -(-inputs * kernel // 128) * -(-outputs // 128),
+        _tiles(rows) * _tiles(outputs),
+        _tiles(problem.batch * image) * _tiles(inputs),
+        _tiles(inputs * kernel) * _tiles(outputs),
+        problem.batch * _tiles(inputs) * _tiles(outputs),
+        # How full the last tile is.
+        *(64 * count // (_tiles(count, by) * by) for count in (inputs, outputs) for by in (32, 64, 128)),
+        64 * response // (_tiles(response) * 128),
     ]
+
+
+def _tiles(count: int, width: int = 128) -> int:
+    return -(-count // width)
 
 
 @functools.cache
@@ -93,7 +111,7 @@ def _leaf(tree: Tree, values: list[int]) -> int:
 
 
 def first_workspace(kind: Pass, problem: Problem, forests: Forests) -> int:
-    """The family with the most votes, then its median engine. A tie goes to the larger workspace."""
+    """The family with the most votes, then its median engine. A close vote goes to the larger workspace."""
     values, own, shares = features(problem), buffers(problem), partials(kind, problem)
 
     def median(number: int) -> int:
@@ -105,4 +123,4 @@ def first_workspace(kind: Pass, problem: Problem, forests: Forests) -> int:
     votes = [_leaf(tree, values) for tree in forests["trees"]]
     counts = {number: votes.count(number) for number in set(votes)}
     most = max(counts.values())
-    return max(median(number) for number, count in counts.items() if count == most)
+    return max(median(number) for number, count in counts.items() if count >= _CLOSE * most)

@@ -117,5 +117,5 @@ def partials(kind: Pass, problem: Problem) -> dict[str, int]:
     sizes |= {f"{name} float": size * 4 // problem.item_size for name, size in results.items()}
     sizes["result"] = results["plain"]
     if kind == "weight":  # a 1x1 convolution, run as one product of matrices for each sample
-        sizes["each sample"] = problem.batch * results["plain"]
+        sizes["each sample"] = problem.batch * max(sizes["plain float"], results["plain"])
     return sizes
