@@ -6,7 +6,8 @@
 
 Errors are over the runs without a cap. A run with a cap is planned for a card of that size plus the
 context, and only the verdict counts. Seconds are plan's wall time less that of the script's import
-statements; memory is the peak resident size of plan's largest process.
+statements and of torch._dynamo, which every optimizer imports; memory is the peak resident size of plan's
+largest process.
 
 The held-out set runs only if it is asked for: score it before tuning on it.
 Exits with 1 if plan gives no answer for a job, or says that a run fits which died.
@@ -65,9 +66,8 @@ def run_python(arguments, environment=None):
 
 def imports_of(script):
     statements = ast.parse((table.BENCHMARKS / script).read_text()).body
-    return "\n".join(
-        ast.unparse(node) for node in statements if isinstance(node, ast.Import | ast.ImportFrom)
-    )
+    imports = [ast.unparse(node) for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
+    return "\n".join([*imports, "import os, torch._dynamo", "os._exit(0)"])
 
 
 @functools.cache

@@ -110,7 +110,7 @@ def test_without_a_card_a_huge_job_is_advised_for_the_largest():
     ("sizes", "shown"),
     [
         ({f"M.h.{n}.{part}": 5 for n in range(6) for part in ("attn", "mlp")}, {"M.h.*.attn", "M.h.*.mlp"}),
-        ({"M.fc.0": 90, "M.fc.3": 6, "M.fc.6": 4}, {"M.fc.0", "M.fc.*"}),
+        ({"M.fc.0": 90, "M.fc.3": 6, "M.fc.6": 4}, {"M.fc.0", "M.fc.3", "M.fc.6"}),
         ({"M": 50, "M.a": 30, "M.b.c": 10, "M.b.d": 10, "": 40}, {"M", "M.a", "M.b"}),
         ({f"M.body.{name}": 10 for name in "abcdefghij"}, {"M.body"}),
     ],

@@ -70,6 +70,7 @@ def test_with_no_card_named_it_says_which_fit_in_chinese_too(plan, monkeypatch):
         (["--ranks", "0", "train.py"], "1 or more"),
         (["train.py", "--nonsense"], "unrecognized arguments: --nonsense"),
         (["-c", "import torch; torch.ones(3).sum()"], "no PyTorch tensor on the GPU"),
+        (["-c", "import os; assert os.system('git push'), 'no'"], "kept it from reaching git"),
         (["-c", "import os; os.environ['LOCAL_RANK']"], "add --ranks N"),
     ],
 )

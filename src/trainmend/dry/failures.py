@@ -2,6 +2,7 @@
 
 from trainmend.dry.orders import Job, Report, Unable
 from trainmend.errors import TrainmendError
+from trainmend.forecast.coverage import listed
 from trainmend.language import Text
 from trainmend.memory.recording import Begin, Recording
 
@@ -36,6 +37,9 @@ _NEEDS_RANKS = Text(
     "{message}. For a script that runs on several GPUs, add --ranks N",
     "{message}。多卡脚本请加上 --ranks N",
 )
+_WAS_BLOCKED = Text(
+    "{message}. The dry run had kept it from reaching {names}", "{message}。试运行此前拦截了对 {names} 的访问"
+)
 _OF_RANKS = ("RANK", "WORLD_SIZE", "You requested gpu")  # the last is Lightning's
 _LAST_LINES = 12
 
@@ -61,6 +65,8 @@ def usable(report: Report | Unable | int, printed: str, job: Job) -> Recording:
         )
         if not job.ranks and any(name in coverage.reason for name in _OF_RANKS):
             message = _NEEDS_RANKS.fill(message=message)
+        if coverage.blocked and coverage.ending == "failed":
+            message = _WAS_BLOCKED.fill(message=message, names=listed(coverage.blocked))
         exited = coverage.reason.startswith("SystemExit")
         raise TrainmendError(message, last_words if exited else report.traceback)
     if not recording.blocks:

@@ -1,6 +1,7 @@
 """The process of a dry run. It takes orders on standard input, and reports on standard output."""
 
 import contextlib
+import gc
 import os
 import pickle
 import sys
@@ -17,6 +18,8 @@ from trainmend.memory.recording import Line
 from trainmend.run.imports import AfterImport
 
 _OLDEST_TORCH = "2.10"
+# Collecting garbage takes much of the time of imports. It waits for the first step, and then skips all older.
+_RARELY, _AS_USUAL = 200_000, gc.get_threshold()[0]
 
 
 class Enough(BaseException):
@@ -41,7 +44,7 @@ class _Guest:
 
         from trainmend.frameworks.torch.standin.session import StandIn
 
-        self._stand_in = StandIn(self._guard.readable, self._guard.seal)
+        self._stand_in = StandIn(self._guard.readable, self._on_computing)
         sys.meta_path.insert(0, AfterImport(StandIn.after_import))
 
     def obey(self, order: Order) -> None:
@@ -65,6 +68,16 @@ class _Guest:
                 self._report_error(error)
             self._report("finished")
         self._guard.reset()
+        gc.unfreeze()
+        gc.collect()  # what this run left
+        gc.set_threshold(_RARELY)
+
+    def _on_computing(self) -> None:
+        self._guard.seal()
+        if gc.get_threshold()[0] == _RARELY:
+            gc.collect(1)
+            gc.freeze()
+            gc.set_threshold(_AS_USUAL)
 
     def _enough(self) -> NoReturn:
         self._report("enough")
@@ -123,6 +136,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     del sys.path[0]
+    gc.set_threshold(_RARELY)
     guest = _Guest(Path(sys.argv[1]), reports)
     with contextlib.suppress(EOFError):
         while True:

@@ -1,6 +1,8 @@
 """Puts the answer together."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from trainmend.cards import CARDS, Card
 from trainmend.forecast.batches import at_batch, largest_batch
@@ -10,7 +12,7 @@ from trainmend.forecast.growth import growth
 from trainmend.forecast.guesses import describe_guesses
 from trainmend.forecast.headline import Situation, headline
 from trainmend.forecast.peak import Peak, peak_of
-from trainmend.forecast.remedies import Adviser, Rerun, completed
+from trainmend.forecast.remedies import Adviser, Rerun, completed, may_mix
 from trainmend.forecast.result import Plan
 from trainmend.forecast.shares import by_line, by_module, by_tensor
 from trainmend.forecast.timeline import timeline
@@ -31,6 +33,21 @@ def answer(
     language: Language,
 ) -> Plan:
     """With no `card`, the answer is for the smallest that the job fits, or else for the largest."""
+    with ThreadPoolExecutor(1) as background:  # the next dry run goes on while this one is worked over
+        begin = functools.cache(lambda variant: background.submit(rerun, variant))
+        return _answer(recording, card, begin, command, batch_arg, language)
+
+
+def _answer(
+    recording: Recording,
+    card: Card | None,
+    begin: Callable[[Variant], Future[Recording | None]],
+    command: Sequence[str] | None,
+    batch_arg: str | None,
+    language: Language,
+) -> Plan:
+    def rerun(variant: Variant) -> Recording | None:
+        return begin(variant).result()
 
     def said(texts: Iterable[Text]) -> tuple[str, ...]:
         return tuple(text.in_language(language) for text in texts)
@@ -38,19 +55,19 @@ def answer(
     def at_other_batch(batch: int) -> Recording | None:
         return completed(rerun(Variant(batch_size=batch)), recording)
 
+    selects = any(guess.what == "selection" for guess in recording.guesses)
+    if selects:
+        begin(Variant(worst_case=True))
     chosen = card is None
     cards = sorted((as_used(each, recording) for each in CARDS), key=lambda each: each.capacity)
     card = as_used(card, recording) if card else _choose_card(recording, cards)
     fit = judge(recording, card)
-    played = fit.replay if fit.fits and not chosen else replay(recording)
-    peak = peak_of(recording, played)
     seen = recording.coverage
     seen_enough = not saw_too_little(seen)
-
-    worst = None
-    if any(guess.what == "selection" for guess in recording.guesses):
-        worst = completed(rerun(Variant(worst_case=True)), recording)
-    bound = judge(worst, card) if worst else None
+    if seen_enough and may_mix(recording, card, fit):
+        begin(Variant(mixed_precision=True))
+    played = fit.replay if fit.fits and not chosen else replay(recording)
+    peak = peak_of(recording, played)
     # A script that ran whole has shown all its growth in its peak.
     leak = None if seen.ending == "finished" and not seen.shortened_loaders else growth(recording)
 
@@ -60,6 +77,9 @@ def answer(
     if not fit.fits and (recording.batch_size == 1 or peak.state + card.context > card.capacity):
         largest = 0
     at_batch_one = _at_batch_one(recording, peak) if largest == 0 and not fit.fits else None
+
+    worst = completed(rerun(Variant(worst_case=True)), recording) if selects else None
+    bound = judge(worst, card) if worst else None
 
     head = headline(Situation(recording, card, chosen, fit, bound, leak, largest, at_batch_one))
     troubled = seen_enough and (not fit.fits or (fit.close and not chosen))

@@ -1,6 +1,5 @@
 """The same job at another batch size, and the largest that fits."""
 
-import copy
 import math
 from bisect import bisect_right
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from trainmend.cards import Card
 from trainmend.forecast.fitting import holds, lengthened, margin, room_on
 from trainmend.forecast.levels import levels
 from trainmend.memory.allocator import replay
-from trainmend.memory.recording import Block, Recording
+from trainmend.memory.recording import Block, Recording, fields_of
 
 Rerun = Callable[[int], Recording | None]  # records the script at a batch size; None if that fails
 _RERUNS = 3
@@ -30,7 +29,7 @@ def at_batch(recording: Recording, batch: int) -> Recording:
 
 
 def _scaled(block: Block, batch: int, old: int) -> Block:
-    block = copy.copy(block)
+    block = Block(*fields_of(block))  # several times as quick as `copy`
     block.size = -(-block.size * batch // old)
     if block.fallbacks:
         block.fallbacks = tuple(-(-size * batch // old) for size in block.fallbacks)

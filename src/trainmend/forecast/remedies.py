@@ -37,6 +37,10 @@ _NO_SLOWER = Text("at about the same speed", "速度基本不变")
 _RUN_FAILS = Text(
     "trainmend's recomputation and offloading need {needed}.", "trainmend 的重算和卸载：仍需要 {needed}。"
 )
+_RUN_KEEPS = Text(
+    "trainmend's recomputation and offloading need over {needed}, for the weights and their gradients.",
+    "trainmend 的重算和卸载：仅权重和梯度就需要 {needed} 以上。",
+)
 _EXPAND = Text(
     "Turn on expandable segments, against fragmentation: it then needs {needed}{close}.",
     "开启 expandable segments 以减少显存碎片：需要 {needed}{close}。",
@@ -78,6 +82,10 @@ class Adviser:
     def _run(self) -> Remedy | None:
         if self.recording.sharded:
             return None
+        kept = max(levels(self.recording, lambda block: block.kind in ("parameters", "gradients")))
+        if kept > self.card.capacity:
+            needed = kept + self.card.context
+            return Remedy("run", self._say(_RUN_KEEPS, needed), None, False, needed, fits=False)
         rescue = with_run(self.recording, self.card)
         if not rescue:
             needed = smallest(self.recording, self.card)
@@ -125,7 +133,7 @@ class Adviser:
         return Remedy("expandable-segments", self._say_of(_EXPAND, fit), code, False, fit.needed, fits=True)
 
     def _mix(self) -> Remedy | None:
-        if self.fit.fits or self.recording.mixed_precision or self.card.capability < (5, 3):
+        if not may_mix(self.recording, self.card, self.fit):
             return None
         mixed = self._completed(Variant(mixed_precision=True))
         if not mixed:
@@ -170,6 +178,11 @@ class Adviser:
 
     def _say(self, text: Text, needed: int, **values: object) -> str:
         return text.fill(needed=format_size(needed), **values).in_language(self.language)
+
+
+def may_mix(recording: Recording, card: Card, fit: Fit) -> bool:
+    """Whether mixed precision is worth another dry run."""
+    return not (fit.fits or recording.mixed_precision) and card.capability >= (5, 3)
 
 
 def completed(variant: Recording | None, original: Recording) -> Recording | None:

@@ -14,6 +14,7 @@ from trainmend.memory.recording import Block, Line
 Key = TypeVar("Key")
 _MOST = 10
 _WORTH_OPENING = 0.35  # of the whole: a smaller module is not taken apart
+_ALIKE = 0.3  # how far a repeated layer may be from the usual size
 _WORTH_SHOWING = 0.15  # of a module: if no part of it is as large, its parts say nothing
 
 
@@ -77,16 +78,16 @@ def by_module(held: Sequence[Held]) -> tuple[Share, ...]:
 
 
 def _parts(branch: _Branch) -> list[_Branch]:
-    """Its children, and what it holds itself. Numbered children are one part, but for any that stands out."""
+    """Its children, and what it holds itself. Numbered children that are mostly alike are one part."""
     depth = len(branch.path)
     children: dict[tuple[str, ...], _Branch] = {}
     for leaf in branch.leaves:
         path = (*branch.path, *leaf[0][depth : depth + 1])
         children.setdefault(path, _Branch(path, [])).leaves.append(leaf)
     numbered = [child for path, child in children.items() if len(path) > depth and path[-1].isdigit()]
-    if len(numbered) > 2:
-        large = max(2 * median(child.size for child in numbered), branch.size / 5)
-        alike = [child for child in numbered if child.size <= large]
+    usual = median(child.size for child in numbered) if numbered else 0
+    alike = [child for child in numbered if abs(child.size - usual) <= usual * _ALIKE]
+    if len(alike) > max(2, len(numbered) / 2):
         merged = _Branch(
             (*branch.path, "*"), [leaf for child in alike for leaf in children.pop(child.path).leaves]
         )

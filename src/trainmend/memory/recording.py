@@ -3,8 +3,9 @@
 A recording holds nothing that an allocator decided, so it can be replayed under any limit.
 """
 
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
 
 Kind = Literal["parameters", "gradients", "optimizer", "activations", "other"]
 Phase = Literal["setup", "forward", "backward", "update", "validation"]
@@ -31,6 +32,9 @@ class Block:
     per_sample: bool = False  # its size is in proportion to the batch
     fallbacks: tuple[int, ...] = ()  # smaller sizes that the library asks for in turn, if this one is refused
     stream: int = 0
+
+
+fields_of = attrgetter(*(each.name for each in fields(Block)))
 
 
 class Take(NamedTuple):
@@ -108,6 +112,16 @@ class Recording:
     memory_fraction: float = 1.0  # of the card, that the script allows its allocator
     guesses: list[Guess] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain tuples pass between processes several times as quickly as objects."""
+        events = [(type(event), *event) for event in self.events]
+        return {**vars(self), "blocks": list(map(fields_of, self.blocks)), "events": events}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.blocks = [Block(*block) for block in state["blocks"]]
+        self.events = [tuple.__new__(event[0], event[1:]) for event in state["events"]]
 
 
 class Variant(NamedTuple):

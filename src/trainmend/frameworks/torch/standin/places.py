@@ -16,6 +16,7 @@ from torch.nn import Module
 from trainmend.memory.recording import Line
 
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[3]) + os.sep)
+_MODULE_CALL = Module._call_impl.__code__
 _is_users: dict[str, bool] = {}
 
 
@@ -31,10 +32,14 @@ def is_users(file: str) -> bool:
     return known
 
 
-def users_line() -> Line | None:
+def users_line(module: Place | None = None) -> Line | None:
+    """`module` is the innermost that is running, whose line spares the walk through its callers."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        file = frame.f_code.co_filename
+        code = frame.f_code
+        if code is _MODULE_CALL and module:
+            return module.line
+        file = code.co_filename
         if _is_users.get(file) or (file not in _is_users and is_users(file)):
             return Line(file, frame.f_lineno)
         frame = frame.f_back
@@ -43,7 +48,7 @@ def users_line() -> Line | None:
 
 class _Calls(threading.local):
     def __init__(self) -> None:
-        self.modules: list[str] = []
+        self.modules: list[Place] = []
 
 
 class Places:
@@ -55,9 +60,13 @@ class Places:
 
     def name_of(self, module: Module) -> str:
         if module not in self._names:
-            root = self.calls.modules[-1] if self.calls.modules else type(module).__name__
+            root = self.calls.modules[-1].module if self.calls.modules else type(module).__name__
             self._names.update((each, name) for name, each in module.named_modules(prefix=root))
         return self._names[module]
+
+    def enter(self, module: Module) -> None:
+        modules = self.calls.modules
+        modules.append(Place(self.name_of(module), users_line(modules[-1] if modules else None)))
 
     def now(self, node: int | None) -> Place:
         """In backward, `node` is the running node's number, and the place is that of its forward operator."""
@@ -68,7 +77,7 @@ class Places:
             and (index := bisect.bisect_left(self._nodes, node)) < len(self._nodes)
         ):
             return self._places[index]
-        place = Place(modules[-1] if modules else "", users_line())
+        place = Place(modules[-1].module, users_line(modules[-1])) if modules else Place("", users_line())
         latest = torch._C._autograd._get_sequence_nr() - 1
         if node is None and (not self._nodes or latest > self._nodes[-1]):
             self._nodes.append(latest)

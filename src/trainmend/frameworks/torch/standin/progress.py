@@ -64,7 +64,7 @@ class Progress:
                 validating = self._enter_model(module, args, kwargs)
         if isinstance(module, _OF_SEQUENCES) and args:
             self.batches.entered_sequences(module, args[0])
-        stack.append(self.ledger.places.name_of(module))
+        self.ledger.places.enter(module)
         try:
             return forward(module, *args, **kwargs)
         finally:

@@ -106,7 +106,8 @@ def _all_gather(whole: torch.Tensor, part: torch.Tensor, *_: Any) -> Any:
 def _finished(tensors: list[torch.Tensor]) -> Any:
     done: torch.futures.Future[Any] = torch.futures.Future()
     done.set_result(tensors)
-    return torch._C._distributed_c10d._create_work_from_future(done).boxed()
+    c10d: Any = torch._C._distributed_c10d
+    return c10d._create_work_from_future(done).boxed()
 
 
 @functools.cache

@@ -18,7 +18,6 @@ from trainmend.memory.recording import Computed, Guess
 
 _WORTH_NAMING = 256  # elements that could be selected
 _MASKS = (torch.bool, torch.uint8)
-_SORTING = 3  # copies of its input, with indices, that `unique` works in
 aten = torch.ops.aten
 
 
@@ -42,7 +41,8 @@ def on_the_host(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     """Run the CPU's kernel, and put its results on the card."""
     name, inputs = traits_of(op).name, tensors_in((args, list(kwargs.values())))
     made_up = any(memory.cell.made_up for memory in map(memory_of, inputs) if memory)
-    real_args, real_kwargs = map_tensors(lambda tensor: real(tensor).clone(), (tuple(args), kwargs))
+    copy = Tensor.float if name == "nms" else Tensor.clone  # the CPU's takes no half precision
+    real_args, real_kwargs = map_tensors(lambda tensor: copy(real(tensor)), (tuple(args), kwargs))
     if "device" in real_kwargs:
         real_kwargs["device"] = HOST
     with torch._C._DisableAutocast():
@@ -53,14 +53,23 @@ def on_the_host(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> 
         lambda each: _lift(each, name, made_up), tuple(result) if isinstance(result, tuple) else result
     )
     outputs = tensors_in(lifted)
-    if "unique" in name:
+    if inputs and (size := _scratch(name, inputs[0], outputs)):
         ledger = books.ledger
-        size = _SORTING * (inputs[0].nbytes + 8 * inputs[0].numel())
-        ledger.give(ledger.take(size or 1, name, ledger.places.now(backward_node()), None))
+        ledger.give(ledger.take(size, name, ledger.places.now(backward_node()), None))
     if outputs and ("unique" in name or name == "nms"):
         _name(name, len(outputs[0]), len(inputs[0]) if name == "nms" else inputs[0].numel())
     _log(name, inputs, outputs)
     return lifted
+
+
+def _scratch(name: str, first: Tensor, outputs: list[Tensor]) -> int:
+    """What CUDA's kernel holds at its peak, beyond results of their final size."""
+    if name == "nms":  # a bit for each pair of boxes, and the boxes in order
+        return 8 * len(first) * (-(-len(first) // 64) + 1) + first.nbytes
+    if "unique" not in name:
+        return 0
+    indexed = sum(bool(each.numel()) for each in outputs[1:])  # the inverse, and the counts
+    return 2 * first.nbytes + 8 * first.numel() * indexed
 
 
 def nonzero(mask: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Puts the stand-in in PyTorch's place, and records one run of a script after another."""
 
 import contextlib
-import gc
 import io
 import os
 import warnings
@@ -52,9 +51,9 @@ class StandIn:
             device.register()
             dispatch.register()
             autocast.register()
+            ranks.install()
         renaming.install()
         cuda_api.install()
-        ranks.install()
         utilities.install()
         checkpoints.install(readable)
         loaders.install(lambda: self._progress)
@@ -67,7 +66,6 @@ class StandIn:
         self, card: Card, variant: Variant, rank_count: int | None, enough: Callable[[], NoReturn]
     ) -> Iterator[None]:
         """`enough` is called when the script has shown all that it will."""
-        gc.collect()  # what an earlier run left
         books.ledger = Ledger(card, variant)
         books.ledger.on_phase = self._on_computing
         self._progress = Progress(books.ledger, enough)
