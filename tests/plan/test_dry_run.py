@@ -2,7 +2,9 @@
 
 import pytest
 from plan import idioms
+from plan.recordings import plan_for
 
+from trainmend.cards import card_named
 from trainmend.dry.orders import Job
 from trainmend.forecast.peak import peak_of
 from trainmend.memory.allocator import replay
@@ -187,3 +189,15 @@ def test_large_zeros_and_ones_are_read_truly(dry):
         train(model, lambda: model(R(2, 8)).sum())
     """)
     assert recording.coverage.steps == 4
+
+
+def test_trials_of_kernels_raise_the_peak_but_not_the_need(dry):
+    script = """
+        torch.backends.cudnn.benchmark = {}
+        model = nn.Conv2d(128, 128, 3, padding=1).cuda()
+        train(model, lambda: model(R(64, 128, 28, 28)).sum())
+    """
+    plain, tuned = (plan_for(dry(script.format(flag)), card_named("h200")) for flag in (False, True))
+    assert tuned.peak_allocated > 1.5 * plain.peak_allocated
+    assert sum(tuned.breakdown.values()) == tuned.peak_allocated
+    assert tuned.needed == pytest.approx(plain.needed, rel=0.05)

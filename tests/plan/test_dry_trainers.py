@@ -3,16 +3,12 @@
 import pytest
 import torch
 import transformers
+from plan.recordings import plan_for
 
 from trainmend.cards import card_named
-from trainmend.forecast.answer import answer
 from trainmend.forecast.peak import peak_of
 from trainmend.memory.allocator import replay
 from trainmend.sizes import MIB
-
-
-def plan_of(recording, card):
-    return answer(recording, card, lambda _: None, command=None, batch_arg=None, language="en")
 
 
 def test_trainer_with_lora_on_pretrained_weights_evaluates_early(dry, tmp_path):
@@ -79,7 +75,7 @@ def test_ranks_exchange_statistics_objects_and_unused_parameters(dry):
     """
     recording, card = dry(script, ranks=4), card_named("t4")
     assert recording.coverage.steps == 4
-    assert plan_of(recording, card).context > card.context + 500 * MIB
+    assert plan_for(recording, card).context > card.context + 500 * MIB
 
 
 def test_a_bucket_that_may_linger_makes_a_close_call(dry):
@@ -90,8 +86,8 @@ def test_a_bucket_that_may_linger_makes_a_close_call(dry):
         train(model, lambda: model(R(8, 4096)).sum())
     """
     recording, card = dry(script, ranks=2), card_named("h200")
-    needed = plan_of(recording, card).needed
-    tight = plan_of(recording, card._replace(capacity=needed + 700 * MIB))
+    needed = plan_for(recording, card).needed
+    tight = plan_for(recording, card._replace(capacity=needed + 700 * MIB))
     assert (tight.fits, tight.verdict) == (True, "close")
     assert any("DDP may hold 1" in note for note in tight.notes)
-    assert plan_of(recording, card._replace(capacity=needed + 2000 * MIB)).verdict == "fits"
+    assert plan_for(recording, card._replace(capacity=needed + 2000 * MIB)).verdict == "fits"

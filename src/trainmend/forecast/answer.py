@@ -67,7 +67,11 @@ def _answer(
     if seen_enough and may_mix(recording, card, fit):
         begin(Variant(mixed_precision=True))
     played = fit.replay if fit.fits and not chosen else replay(recording)
-    peak = peak_of(recording, played)
+    peak, reported = peak_of(recording, played), played
+    if seen.searches_kernels:  # the breakdown stays that of a step, with the trials' excess as a temporary
+        reported = replay(recording, room_on(card, recording) if played is fit.replay else None, trials=True)
+        reported = played if reported.failed_at is not None else reported
+    other = peak.breakdown["other"] + reported.peak_allocated - played.peak_allocated
     # A script that ran whole has shown all its growth in its peak.
     leak = None if seen.ending == "finished" and not seen.shortened_loaders else growth(recording)
 
@@ -96,10 +100,10 @@ def _answer(
         needed=fit.needed,
         needed_at_most=at_most,
         context=card.context,
-        peak_allocated=played.peak_allocated,
-        peak_reserved=played.peak_reserved,
+        peak_allocated=reported.peak_allocated,
+        peak_reserved=reported.peak_reserved,
         phase=peak.phase,
-        breakdown=peak.breakdown,
+        breakdown={**peak.breakdown, "other": other},
         modules=by_module(peak.held),
         lines=by_line(peak.held),
         tensors=by_tensor(peak.held),

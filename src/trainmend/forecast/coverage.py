@@ -43,8 +43,8 @@ _COMPILED = Text(
     "已忽略 torch.compile；编译后的显存占用通常更少。",
 )
 _SEARCHES = Text(
-    "cudnn.benchmark is on: its trials take whatever is free, so a real run may show a higher peak.",
-    "脚本开启了 cudnn.benchmark：它试选算法时会临时占用空闲显存，实际看到的峰值可能更高。",
+    "cudnn.benchmark is on. Its trials make do with what is free, and their share of the peak is rough.",
+    "脚本开启了 cudnn.benchmark：它试选算法时只占用空闲显存，这部分峰值只是粗略估计。",
 )
 _UNKNOWN = Text(
     "The scratch memory of custom operators is not counted: {names}.", "未计入自定义算子的临时显存：{names}。"

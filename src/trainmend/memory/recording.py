@@ -58,6 +58,8 @@ class Computed(NamedTuple):
 class EmptyCache(NamedTuple):
     """The job has asked the allocator to give back what it does not use."""
 
+    trial: int = 0  # or `cudnn.benchmark` has, after it took up to so many bytes to try its kernels in
+
 
 class Begin(NamedTuple):
     """A phase lasts until the next one begins. Under gradient accumulation a step has several passes."""

@@ -49,8 +49,24 @@ def _cache_for(settings: Settings, limit: int | None) -> Cache:
     return (CollectingCache if settings.collection_threshold else Cache)(settings, limit)
 
 
-def replay(recording: Recording, limit: int | None = None, settings: str | None = None) -> Replay:
-    """What the allocator does when it may reserve `limit` bytes. `settings` default to the recording's."""
+def _try_kernels(cache: Cache, size: int) -> int:
+    """Takes the workspace, halved until it is granted, and gives it back."""
+    while size > SMALL:
+        pool = cache.pools[0, False]
+        if place := cache.take(pool, cache.settings.rounded(size)):
+            cache.give(pool, *place)
+            return place[1]
+        size //= 2
+    return 0
+
+
+def replay(
+    recording: Recording, limit: int | None = None, settings: str | None = None, *, trials: bool = False
+) -> Replay:
+    """What the allocator does when it may reserve `limit` bytes. `settings` default to the recording's.
+
+    `trials` adds those of `cudnn.benchmark`, which raise the peaks but make do with what is free.
+    """
     options = parse_settings(recording.allocator_settings if settings is None else settings)
     cache = _cache_for(options, limit)
     workspaces = _Workspaces(cache)
@@ -84,7 +100,11 @@ def replay(recording: Recording, limit: int | None = None, settings: str | None 
                 give(pool, start, size)
                 level -= size
         elif type(event) is EmptyCache:
+            tried = _try_kernels(cache, event.trial) if trials else 0
             cache.empty()
+            allocated.append(level + tried)
+            reserved.append(cache.reserved)
+            continue
         allocated.append(level)
         reserved.append(cache.reserved)
     peak = max(allocated, default=0)

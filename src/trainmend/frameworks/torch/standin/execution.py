@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 from trainmend.frameworks.torch.standin import hollow
 from trainmend.frameworks.torch.standin.contents import Call, Cell, Operand, is_small
 from trainmend.frameworks.torch.standin.device import Layout, map_tensors
-from trainmend.frameworks.torch.standin.kernels.bench import Handle
+from trainmend.frameworks.torch.standin.kernels.bench import Handle, Trial
 from trainmend.frameworks.torch.standin.ledger import Ledger, backward_node, books, memory_of, operand_of
 from trainmend.frameworks.torch.standin.recipes import Ask, Recipe, Result, make_recipe, signature
 from trainmend.memory.recording import Computed
@@ -25,7 +25,8 @@ def execute(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], on_host
     inputs: list[Tensor] = []
     # A step size changes at every step, and changes no shape.
     floats = not op._schema.is_mutable or "out" in kwargs
-    key: Any = id(op), on_host, torch.get_default_dtype(), signature(args, inputs, floats)
+    settings = torch.get_default_dtype(), _C._get_cudnn_benchmark()
+    key: Any = id(op), on_host, settings, signature(args, inputs, floats)
     if kwargs:
         key = key, tuple(kwargs), signature(kwargs.values(), inputs, floats)
     if (recipe := _recipes.get(key)) is None:
@@ -136,6 +137,8 @@ def _take_memory(
                 scratch[index] = ledger.take(step.size, name, place, None, step.fallbacks)
         elif isinstance(step, Handle):
             ledger.use_library(step.library, step.size, node is not None)
+        elif isinstance(step, Trial):
+            ledger.try_kernels(step.problem, step.size)
         elif step.request in scratch:
             ledger.give(scratch.pop(step.request))
     return storages

@@ -1,7 +1,7 @@
 """Writes down each request for the card's memory, and each release."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from trainmend.memory.recording import (
     Begin,
     Block,
     Computed,
+    EmptyCache,
     Give,
     Kind,
     Phase,
@@ -88,6 +89,7 @@ class Ledger:
         self.on_phase: Callable[[], None] = lambda: None
         self.blocks, self.events = self.recording.blocks, self.recording.events
         self._handles: set[tuple[str, bool, int]] = set()
+        self._tried: set[Hashable] = set()
         self._sum: tuple[int, int, Memory] | None = None
         self._copies: dict[int, list[int]] = {}
         self._lock = threading.Lock()
@@ -163,6 +165,12 @@ class Ledger:
             self._handles.add(key)
             if size:
                 self.take(size, library, Place("", None), None)
+
+    def try_kernels(self, problem: Hashable, size: int) -> None:
+        if problem not in self._tried:
+            self._tried.add(problem)
+            self.recording.coverage.searches_kernels = True
+            self.events.append(EmptyCache(size))
 
     def may_add_in_place(self, first: Memory, total: Memory) -> None:
         """Autograd adds a gradient in place to one that only it holds, but `Memory` looks like a holder.

@@ -13,7 +13,7 @@ from trainmend.frameworks.torch.operators import SCALARS, Traits, tensors_in, tr
 from trainmend.frameworks.torch.standin import contents
 from trainmend.frameworks.torch.standin.device import Layout, map_tensors
 from trainmend.frameworks.torch.standin.kernels import rehearse
-from trainmend.frameworks.torch.standin.kernels.bench import Handle, Release, Request
+from trainmend.frameworks.torch.standin.kernels.bench import Handle, Release, Request, Trial
 
 _META = torch.device("meta")
 _NEED_ONE_DEVICE = {"mm", "addmm", "bmm", "convolution", "cat", "index_select", "nll_loss_forward"}
@@ -38,7 +38,7 @@ class Result(NamedTuple):
 @dataclass(slots=True)
 class Recipe:
     traits: Traits
-    steps: list[Ask | Release | Handle]
+    steps: list[Ask | Release | Handle | Trial]
     result: Any  # with a `Result` for each tensor
     fresh: list[Result]  # those that lie on new blocks
     written: list[int]  # the inputs that it changes
@@ -92,7 +92,7 @@ def make_recipe(
     result, bench = rehearse(op, args, kwargs, card)
 
     released = {step.request for step in bench.steps if type(step) is Release}
-    steps: list[Ask | Release | Handle] = []
+    steps: list[Ask | Release | Handle | Trial] = []
     owners: dict[int, int] = {}
     for index, step in enumerate(bench.steps):
         if isinstance(step, Request):

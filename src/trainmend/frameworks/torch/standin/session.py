@@ -82,6 +82,7 @@ class StandIn:
             torch.set_default_device(None)
             torch.set_default_dtype(torch.float32)
             torch.set_grad_enabled(True)
+            torch.backends.cudnn.benchmark = False
 
     def repeat(self, pickled_step: bytes, all_on_card: bool) -> None:
         """Call a step as a training loop would."""
@@ -99,9 +100,6 @@ class StandIn:
         recording = books.ledger.close()
         settings = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF")
         recording.allocator_settings = ",".join(filter(None, (settings, recording.allocator_settings)))
-        recording.coverage.searches_kernels = torch.backends.cudnn.benchmark and any(
-            block.operator == "convolution" for block in recording.blocks
-        )
         weights = [block for block in recording.blocks if block.kind == "parameters"]
         halves = sum(block.size for block in weights if block.dtype in _HALF)
         recording.mixed_precision |= 2 * halves > sum(block.size for block in weights)

@@ -11,7 +11,7 @@ A model of a kernel does what the real one does with memory, in the same order, 
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
@@ -43,6 +43,13 @@ class Handle(NamedTuple):
     size: int
 
 
+class Trial(NamedTuple):
+    """`cudnn.benchmark` tries every kernel for a problem, the first time that it meets it."""
+
+    problem: Hashable
+    size: int
+
+
 def kernel(*operators: OpOverload) -> Callable[[Model], Model]:
     """Register a model. It is called with a `Bench`, then all of the operator's arguments by position."""
 
@@ -60,7 +67,7 @@ class Bench:
         self.operator = operator
         self.card = card
         self.stock = stock  # the result of PyTorch's own meta kernel for this call; it requests nothing
-        self.steps: list[Request | Release | Handle] = []
+        self.steps: list[Request | Release | Handle | Trial] = []
 
     def take(self, tensor: Tensor) -> Tensor:
         """Request the storage of a new meta tensor."""

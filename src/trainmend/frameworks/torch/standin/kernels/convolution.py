@@ -10,10 +10,10 @@ from torch._prims_common import suggest_memory_format
 
 from trainmend.cards import Card
 from trainmend.frameworks.torch.standin.kernels import convolution_native as native
-from trainmend.frameworks.torch.standin.kernels.bench import MODELS, Bench, kernel
+from trainmend.frameworks.torch.standin.kernels.bench import MODELS, Bench, Trial, kernel
 from trainmend.frameworks.torch.standin.kernels.convolution_engines import Pass, Problem
 from trainmend.frameworks.torch.standin.kernels.convolution_geometry import Geometry, geometry_of
-from trainmend.frameworks.torch.standin.kernels.convolution_workspace import workspaces
+from trainmend.frameworks.torch.standin.kernels.convolution_workspace import trial_workspace, workspaces
 
 aten = torch.ops.aten
 Backend = Literal["cudnn", "depthwise", "unfolded"]
@@ -170,6 +170,8 @@ def _workspace(
         tf32=allows_tf32("conv"),
         deterministic=flags.deterministic or torch.are_deterministic_algorithms_enabled(),
     )
+    if flags.benchmark:
+        bench.steps.append(Trial((kind, problem), trial_workspace(kind, problem, bench.card)))
     size, *fallbacks = workspaces(kind, problem, bench.card)
     if size:
         bench.scratch(size, tuple(fallbacks))
