@@ -17,11 +17,12 @@ check() {
 
 check "Tests" -m pytest -q tests/torch_engine tests/run tests/scripts
 check "EfficientNet-B3: 1.10 in 16 GB (0.40 with --fast), 1.30 in 10 GB" \
-    benchmarks/memory.py efficientnet-b3 --budget 16GB 10GB --rounds 15 --chart "$charts/efficientnet-b3.svg" \
+    benchmarks/memory.py efficientnet-b3 --budget 16GB 10GB --warm-up 7 --rounds 15 \
+    --chart "$charts/efficientnet-b3.svg" \
     --methods trainmend offload fast checkpoint checkpoint-first save-on-cpu compile
 check "Five others: 1.10 with half the activations, 1.30 with a quarter or the least possible" \
-    benchmarks/memory.py resnet50d vit-b unet gpt2 llama --share 0.5 0.25 --rounds 15 --chart "$charts/others.svg" \
-    --methods trainmend offload checkpoint checkpoint-first
+    benchmarks/memory.py resnet50d vit-b unet gpt2 llama --share 0.5 0.25 --warm-up 7 --rounds 15 \
+    --chart "$charts/others.svg" --methods trainmend offload checkpoint checkpoint-first
 check "Jobs that fit anyway: 1.01" \
     benchmarks/memory.py efficientnet-b3 resnet50d vit-b unet gpt2 llama gru-cell --share 2 --rounds 31 \
     --methods trainmend no-flag

@@ -14,7 +14,7 @@ from trainmend.sizes import GIB, MIB
 T = TypeVar("T")
 _LARGEST_CONTEXT = GIB + GIB // 4
 _GROWTH = 64 * MIB  # the context grows as kernels load, and the allocator maps 20 MiB at a time
-_REMAPPED_PER_SECOND = 100 * GIB
+_REMAPPED_PER_SECOND = 100 * GIB  # an estimate: 0.2 ms to unmap and map each page
 
 
 def _taken_by_this_process(device: torch.device) -> int | None:
