@@ -71,6 +71,7 @@ def test_with_no_card_named_it_says_which_fit_in_chinese_too(plan, monkeypatch):
         (["train.py", "--nonsense"], "unrecognized arguments: --nonsense"),
         (["-c", "import torch; torch.ones(3).sum()"], "no PyTorch tensor on the GPU"),
         (["-c", "import os; assert os.system('git push'), 'no'"], "kept it from reaching git"),
+        (["-c", "pass\nx ="], "at <command>:2"),
         (["-c", "import os; os.environ['LOCAL_RANK']"], "add --ranks N"),
     ],
 )

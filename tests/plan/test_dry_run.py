@@ -201,3 +201,12 @@ def test_trials_of_kernels_raise_the_peak_but_not_the_need(dry):
     assert tuned.peak_allocated > 1.5 * plain.peak_allocated
     assert sum(tuned.breakdown.values()) == tuned.peak_allocated
     assert tuned.needed == pytest.approx(plain.needed, rel=0.05)
+
+
+def test_the_bound_takes_all_values_as_distinct(dry, dry_runs):
+    recording = dry("""
+        model, labels = nn.Embedding(1000, 64).cuda(), (torch.arange(1000) % 10).cuda()
+        train(model, lambda: model(labels.unique()).sum())
+    """)
+    worst = dry_runs.again(Variant(worst_case=True))
+    assert [each.guesses[0].assumed for each in (recording, worst)] == [10, 1000]

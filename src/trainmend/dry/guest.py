@@ -96,6 +96,8 @@ class _Guest:
         line = Line(users[-1].filename, users[-1].lineno or 0) if users else None
         reason = traceback.format_exception_only(error)[-1].strip()
         shown = frames[frames.index(users[0]) :] if users else frames
+        if isinstance(error, SyntaxError) and error.filename:
+            line, shown = Line(error.filename, error.lineno or 0), users
         self._report("failed", reason, line, "".join(traceback.format_list(shown)))
 
     def _report(

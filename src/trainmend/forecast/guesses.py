@@ -35,6 +35,8 @@ def describe_guesses(guesses: Sequence[Guess], needed: int, bound: int | None) -
     largest: dict[object, Guess] = {}
     for guess in sorted(guesses, key=lambda guess: (guess.what != "input", -(guess.most or guess.assumed))):
         largest.setdefault(guess.line if guess.what == "selection" else "input", guess)
+    if any(guess.what == "selection" and guess.most is None for guess in guesses):
+        bound = None
     if bound is not None and bound <= needed * _NO_MATTER and "input" not in largest:
         first, *others = largest.values()
         yield _SLIGHT.fill(at=at(first.line), others=_ELSEWHERE if others else "", bound=format_size(bound))

@@ -17,6 +17,7 @@ from trainmend.frameworks.torch.standin.transfers import new_tensor
 from trainmend.memory.recording import Computed, Guess
 
 _WORTH_NAMING = 256  # elements that could be selected
+_MOST_DISTINCT = 4096  # for the bound on `unique`, since scripts loop over its result
 _MASKS = (torch.bool, torch.uint8)
 aten = torch.ops.aten
 
@@ -41,12 +42,7 @@ def on_the_host(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     """Run the CPU's kernel, and put its results on the card."""
     name, inputs = traits_of(op).name, tensors_in((args, list(kwargs.values())))
     made_up = any(memory.cell.made_up for memory in map(memory_of, inputs) if memory)
-    copy = Tensor.float if name == "nms" else Tensor.clone  # the CPU's takes no half precision
-    real_args, real_kwargs = map_tensors(lambda tensor: copy(real(tensor)), (tuple(args), kwargs))
-    if "device" in real_kwargs:
-        real_kwargs["device"] = HOST
-    with torch._C._DisableAutocast():
-        result = op(*real_args, **real_kwargs)
+    result = _result(op, name, made_up, args, kwargs)
     if traits_of(op).in_place:
         return args[0]
     lifted = map_tensors(
@@ -56,10 +52,24 @@ def on_the_host(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     if inputs and (size := _scratch(name, inputs[0], outputs)):
         ledger = books.ledger
         ledger.give(ledger.take(size, name, ledger.places.now(backward_node()), None))
-    if outputs and ("unique" in name or name == "nms"):
-        _name(name, len(outputs[0]), len(inputs[0]) if name == "nms" else inputs[0].numel())
+    if name == "nms":
+        _name(name, len(outputs[0]), len(inputs[0]))
+    elif outputs and "unique" in name:
+        _name(name, len(outputs[0]), most if (most := inputs[0].numel()) <= _MOST_DISTINCT else None)
     _log(name, inputs, outputs)
     return lifted
+
+
+def _result(op: OpOverload, name: str, made_up: bool, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    worst = books.ledger.variant.worst_case
+    if name == "nms" and (worst or made_up):  # made-up boxes say nothing of how many real ones overlap
+        return torch.arange(len(args[0]), device=HOST)
+    copy = Tensor.float if name == "nms" else Tensor.clone  # the CPU's takes no half precision
+    args, kwargs = map_tensors(lambda tensor: copy(real(tensor)), (list(args), kwargs))
+    if worst and "unique" in name and (first := args[0]).numel() <= _MOST_DISTINCT:
+        first.copy_(torch.arange(first.numel(), device=HOST).view(first.shape))
+    with torch._C._DisableAutocast():
+        return op(*args, **({**kwargs, "device": HOST} if "device" in kwargs else kwargs))
 
 
 def _scratch(name: str, first: Tensor, outputs: list[Tensor]) -> int:
@@ -148,8 +158,8 @@ def _log(name: str, inputs: list[Tensor], outputs: list[Tensor]) -> None:
     ledger.events.append(Computed(name, reads, writes, 0.0, False))
 
 
-def _name(operator: str, selected: int, most: int) -> None:
-    if most < _WORTH_NAMING or backward_node() is not None:
+def _name(operator: str, selected: int, most: int | None) -> None:
+    if (most is not None and most < _WORTH_NAMING) or backward_node() is not None:
         return
     guesses, guess = (
         books.ledger.recording.guesses,
