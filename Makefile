@@ -20,6 +20,8 @@ bench: .venv-bench/bench.installed
 	.venv-bench/bin/python benchmarks/memory.py
 	.venv-bench/bin/python benchmarks/planning.py
 	.venv-bench/bin/python benchmarks/operator_sweep.py
+	.venv-bench/bin/python benchmarks/forecast.py --set held-out --peer
+	.venv-bench/bin/python benchmarks/kernels.py
 	.venv-bench/bin/python benchmarks/explain_accuracy.py tests/explain/batches/newest.jsonl --mangled
 	.venv-bench/bin/python benchmarks/explain_speed.py
 

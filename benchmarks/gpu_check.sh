@@ -15,7 +15,7 @@ check() {
     "$python" "${@:2}" || failed+=("$1")
 }
 
-check "Tests" -m pytest -q tests/torch_engine tests/run tests/scripts
+check "Tests" -m pytest -q tests/torch_engine tests/run tests/scripts tests/plan
 check "EfficientNet-B3: 1.10 in 16 GB (0.40 with --fast), 1.30 in 10 GB" \
     benchmarks/memory.py efficientnet-b3 --budget 16GB 10GB --warm-up 7 --rounds 15 \
     --chart "$charts/efficientnet-b3.svg" \

@@ -14,7 +14,7 @@ from trainmend.memory.recording import Block, Line
 Key = TypeVar("Key")
 _MOST = 10
 _WORTH_OPENING = 0.35  # of the whole: a smaller module is not taken apart
-_ALIKE = 0.3  # how far a repeated layer may be from the usual size
+_ALIKE = 0.1  # how far a repeated layer may be from the usual size
 _WORTH_SHOWING = 0.15  # of a module: if no part of it is as large, its parts say nothing
 
 
