@@ -45,7 +45,7 @@ def measure(job, folder):
 
 
 def estimate(job, folder):
-    """The job with MemTracker's figure, which is taken here because fake CUDA tensors need a GPU."""
+    """The job with MemTracker's figure, which is for CUDA's kernels only if this machine has a GPU."""
     command = [sys.executable, "truth/memtracker.py", *(["--ranks", str(job.ranks)] if job.ranks else [])]
     with (folder / f"{job.name}.memtracker.log").open("w") as log:
         printed = subprocess.run(

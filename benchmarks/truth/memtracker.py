@@ -1,7 +1,8 @@
-"""Estimate a script's peak with PyTorch's MemTracker on fake CUDA tensors. Needs a machine with a GPU.
+"""Estimate a script's peak with PyTorch's MemTracker on fake tensors.
 
     python benchmarks/truth/memtracker.py [--ranks N] -- SCRIPT ARGS
 
+Fake CUDA tensors cannot run backward without a GPU, so there the script runs on fake CPU tensors.
 The last line printed is JSON: the bytes, or the error that stopped the script. Fake tensors cannot answer
 `loss.item()` and the like, so MemTracker gets the help below, which a user would give by rewriting the step.
 """
@@ -84,7 +85,8 @@ def main():
         with FakeTensorMode(allow_non_fake_inputs=True), Tracker() as tracker:
             runpy.run_path(sys.argv[0], run_name="__main__")
         peaks = tracker.get_tracker_snapshot("peak")
-        answer = sum(peak["Total"] for device, peak in peaks.items() if device.type == "cuda")
+        kind = "cuda" if torch.cuda.is_available() else "cpu"
+        answer = sum(peak["Total"] for device, peak in peaks.items() if device.type == kind)
     except Exception as error:
         traceback.print_exc()
         answer = f"{type(error).__name__}: {error}".splitlines()[0][:80]

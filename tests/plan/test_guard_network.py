@@ -115,6 +115,7 @@ def test_the_hub_gives_models_and_takes_none(folder, server):
         hub.upload_file(repo_id=name, path_or_fileobj="out/best.pt", path_in_repo="best.pt")
         """,
         HF_ENDPOINT=server.url,
+        HF_HUB_OFFLINE="0",
         HF_HOME=str(folder / "huggingface"),
         HF_HUB_CACHE=str(folder / "huggingface" / "hub"),
     )

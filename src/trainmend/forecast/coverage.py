@@ -57,7 +57,7 @@ _RANK = Text(
 _UNMEASURED = Text(
     "Predictions have not been checked on a real {name}.", "预测结果尚未在真实的 {name} 上核对过。"
 )
-_MORE = Text("{names} and {count} more", "{names} 等 {total} 项")
+_MORE = Text("{names} and {count} more", "{names} 及另外 {count} 项")
 
 
 def saw_too_little(coverage: Coverage) -> bool:
@@ -97,7 +97,7 @@ def describe_coverage(recording: Recording, card: Card | None) -> Iterator[Text]
 
 def listed(names: Sequence[str], most: int = 3) -> Text:
     first = Text(", ".join(names[:most]), "、".join(names[:most]))
-    return _MORE.fill(names=first, count=len(names) - most, total=len(names)) if len(names) > most else first
+    return _MORE.fill(names=first, count=len(names) - most) if len(names) > most else first
 
 
 def _one_sentence(seen: Coverage) -> Text:

@@ -11,9 +11,9 @@ _MOST = 3
 _NO_MATTER = 1.01
 _SLIGHT = Text(
     "Sizes{at}{others} depend on the data, but hardly matter: at worst it needs {bound}.",
-    "部分张量{at}的大小取决于数据，但影响很小：最坏情况下需要 {bound}。",
+    "部分张量{at}{others}的大小取决于数据，但影响很小：最坏情况下需要 {bound}。",
 )
-_ELSEWHERE = Text(" and elsewhere", "")
+_ELSEWHERE = Text(" and elsewhere", "等")
 _SELECTION = Text(
     "{operator}{at}: taken to select {assumed:,}{most}.",
     "{operator}{at}：按选中 {assumed:,} 个元素估算{most}。",

@@ -54,7 +54,7 @@ _UNBOUNDED = Text(
 )
 _TOO_LITTLE = Text(
     "Cannot tell whether it fits {place}: {needed} of {capacity} is only a lower bound.",
-    "无法判断{gap}{place}是否放得下：{needed} 只是下限，可用 {capacity}。",
+    "{place}是否放得下还无法判断：{needed} 只是下限，可用 {capacity}。",
 )
 _LEAKS = Text(
     "Fits {place} only at first: it grows by {size} a step, and will run out in about {steps:,} steps.",
@@ -122,7 +122,6 @@ def headline(case: Situation) -> Headline:
         place = place._replace(zh=place.zh + "也")
     summary = summary.fill(
         place=place,
-        gap=" " if case.card.name else "",
         needs=needs.fill(needed=needed, capacity=capacity),
         needed=needed,
         capacity=capacity,

@@ -53,7 +53,7 @@ _LESS_STATE = Text(
 )
 _SMALLER_INPUTS = Text("Use smaller inputs or a smaller model.", "缩小输入或模型。")
 _CARDS = Text("Smallest cards that it fits", "放得下的显卡（从小到大）")
-_AND_MORE = Text("{cards} and {count} more", "{cards} 等 {total} 种")
+_AND_MORE = Text("{cards} and {count} more", "{cards} 及另外 {count} 种")
 _DATA = Text("Depends on the data", "取决于数据的部分")
 _SEEN = Text("What was seen", "试运行的范围")
 
@@ -156,4 +156,4 @@ def _remedies(plan: Plan) -> list[Item]:
 def _cards(plan: Plan, most: int) -> Text:
     first = Text(", ".join(plan.cards[:most]), "、".join(plan.cards[:most]))
     total = len(plan.cards)
-    return _AND_MORE.fill(cards=first, count=total - most, total=total) if total > most else first
+    return _AND_MORE.fill(cards=first, count=total - most) if total > most else first
