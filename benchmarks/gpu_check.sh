@@ -28,6 +28,13 @@ check "Jobs that fit anyway: 1.01" \
     --methods trainmend no-flag
 check "Identical results with deterministic kernels" \
     benchmarks/memory.py --deterministic --share 0.4 --rounds 1 --methods trainmend offload
+check "MemTracker on fake CUDA tensors" \
+    benchmarks/truth/measure.py "$charts/memtracker" --set held-out --memtracker --parallel 4
+"$python" benchmarks/truth/near_the_limit.py --set held-out >"$charts/caps.jsonl"
+check "Runs at the edge of what plan says fits" \
+    benchmarks/truth/measure.py "$charts/caps" --table "$charts/caps.jsonl" --parallel 4
+check "None that died was said to fit" \
+    benchmarks/forecast.py --set held-out --table "$charts/caps/measured.jsonl"
 
 for name in "${failed[@]}"; do
     echo "failed: $name" >&2
