@@ -60,8 +60,8 @@ def _answer(
         begin(Variant(worst_case=True))
     chosen = card is None
     cards = sorted((as_used(each, recording) for each in CARDS), key=lambda each: each.capacity)
-    card = as_used(card, recording) if card else _choose_card(recording, cards)
-    fit = judge(recording, card)
+    card = as_used(card, recording) if card else None
+    card, fit = (card, judge(recording, card)) if card else _choose_card(recording, cards)
     seen = recording.coverage
     seen_enough = not saw_too_little(seen)
     if seen_enough and may_mix(recording, card, fit):
@@ -119,10 +119,13 @@ def _answer(
     )
 
 
-def _choose_card(recording: Recording, cards: list[Card]) -> Card:
+def _choose_card(recording: Recording, cards: list[Card]) -> tuple[Card, Fit]:
     """`cards` run from the smallest to the largest."""
-    likely = _roomy(cards, judge(recording, cards[-1]), cards[-1])
-    return next((card for card in likely if judge(recording, card).fits), cards[-1])
+    on_largest = judge(recording, cards[-1])
+    for card in _roomy(cards, on_largest, cards[-1]):
+        if (fit := judge(recording, card)).fits:
+            return card, fit
+    return cards[-1], on_largest
 
 
 def _roomy(cards: list[Card], fit: Fit, judged: Card) -> list[Card]:

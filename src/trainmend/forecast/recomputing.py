@@ -9,6 +9,7 @@ from trainmend.forecast.fitting import room_on
 from trainmend.forecast.levels import levels
 from trainmend.forecast.steps import Span, graphs, phases
 from trainmend.forecast.tracing import trace_of
+from trainmend.memory.meter import usable_on_gpu as usable
 from trainmend.memory.recording import Computed, Give, Recording, Take
 from trainmend.memory.simulation import simulate
 from trainmend.memory.trace import Event, Ran
@@ -33,12 +34,6 @@ class _Job(NamedTuple):
     trace: list[Event]  # the heaviest pass of a later step
     updates: list[Update]  # mildest first
     step_work: float  # seconds for a whole step, which may have many passes
-
-
-def usable(budget: int) -> int:
-    """How much of a budget `run` fills on a GPU. The rest is for the context to grow, and for holes."""
-    room = budget - 64 * MIB
-    return room - room // 20 - 64 * MIB
 
 
 def with_run(recording: Recording, card: Card) -> Rescue | None:

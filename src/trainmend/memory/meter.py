@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from typing import Literal, Protocol, TypeVar
 
+from trainmend.sizes import MIB
+
 T = TypeVar("T")
+CONTEXT_GROWTH = 64 * MIB  # a GPU's context grows as kernels load, and its allocator maps 20 MiB at a time
+
+
+def usable_on_gpu(budget: int) -> int:
+    """How much of a budget to fill. The rest is for the context to grow, and for holes between tensors."""
+    room = budget - CONTEXT_GROWTH
+    return room - room // 20 - 64 * MIB
 
 
 class Meter(Protocol):

@@ -9,11 +9,11 @@ from typing import Any, Literal, TypeVar
 
 import torch
 
-from trainmend.sizes import GIB, MIB
+from trainmend.memory.meter import CONTEXT_GROWTH, usable_on_gpu
+from trainmend.sizes import GIB
 
 T = TypeVar("T")
 _LARGEST_CONTEXT = GIB + GIB // 4
-_GROWTH = 64 * MIB  # the context grows as kernels load, and the allocator maps 20 MiB at a time
 _REMAPPED_PER_SECOND = 100 * GIB  # an estimate: 0.2 ms to unmap and map each page
 
 
@@ -90,8 +90,7 @@ class CudaMeter:
         return int(min(pool, _memory_fraction(self._device) * self._total)) + self._context
 
     def usable(self, budget: int) -> int:
-        room = budget - _GROWTH
-        return room - room // 20 - 64 * MIB  # for the holes between tensors
+        return usable_on_gpu(budget)
 
     def reclaim(self) -> bool:
         return False  # the allocator gives its cache back by itself, on reaching the cap
@@ -148,7 +147,7 @@ class CudaMeter:
     def _cap(self) -> None:
         fraction = self._their_fraction
         if self._budget is not None:
-            fraction = min(fraction, max(0, self._budget - self._context - _GROWTH) / self._total)
+            fraction = min(fraction, max(0, self._budget - self._context - CONTEXT_GROWTH) / self._total)
         if fraction != self._fraction:
             self._fraction = fraction
             torch.cuda.set_per_process_memory_fraction(fraction, self._device)

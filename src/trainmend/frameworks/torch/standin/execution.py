@@ -145,7 +145,7 @@ def _take_memory(
 
 
 def blocks_of(ledger: Ledger, tensors: Sequence[Tensor]) -> tuple[int, ...]:
-    memories = [getattr(tensor.untyped_storage(), "dry", None) for tensor in tensors]
+    memories = map(memory_of, tensors)
     return tuple(
         [each.block for each in memories if each and each.ledger is ledger and each.block is not None]
     )

@@ -153,9 +153,8 @@ def _lift(values: Tensor, operator: str, made_up: bool) -> Tensor:
 
 def _log(name: str, inputs: list[Tensor], outputs: list[Tensor]) -> None:
     ledger = books.ledger
-    reads, writes = (blocks_of(ledger, list(filter(memory_of, each))) for each in (inputs, outputs))
     ledger.operators += 1
-    ledger.events.append(Computed(name, reads, writes, 0.0, False))
+    ledger.events.append(Computed(name, blocks_of(ledger, inputs), blocks_of(ledger, outputs), 0.0, False))
 
 
 def _name(operator: str, selected: int, most: int | None) -> None:

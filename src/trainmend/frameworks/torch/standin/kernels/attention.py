@@ -123,10 +123,8 @@ def _efficient(
     batch, heads, queries = query.shape[:3]
     result = _by_place(bench, (batch, heads, queries, value.size(3)), query.dtype)
     sums = bench.empty((batch, heads, round_up(queries, 32) * training), torch.float32)
-    if (
-        query.dtype in HALVES and max(query.size(3), value.size(3)) > 128
-    ):  # too wide to be added up in registers
-        bench.scratch(4 * result.numel())
+    if query.dtype in HALVES and max(query.size(3), value.size(3)) > 128:
+        bench.scratch(4 * result.numel())  # too wide to be added up in registers
     seed, offset = (torch.zeros((), dtype=torch.int64, device="cpu") for _ in range(2))
     return result, sums, seed, offset
 

@@ -19,6 +19,7 @@ from trainmend.frameworks.torch.standin.kernels.convolution_engines import (
     partials,
     power_of_two,
 )
+from trainmend.frameworks.torch.standin.kernels.geometry import ceil_div, round_up
 
 FORESTS = Path(__file__).with_name("convolution_forests.json.xz")
 _CLOSE = 0.6  # on layers held out, guesses that are too low are then no commoner than those too high
@@ -89,13 +90,13 @@ def features(problem: Problem) -> list[int]:
         _tiles(inputs * kernel) * _tiles(outputs),
         problem.batch * _tiles(inputs) * _tiles(outputs),
         # How full the last tile is.
-        *(64 * count // (_tiles(count, by) * by) for count in (inputs, outputs) for by in (32, 64, 128)),
-        64 * response // (_tiles(response) * 128),
+        *(64 * count // round_up(count, by) for count in (inputs, outputs) for by in (32, 64, 128)),
+        64 * response // round_up(response, 128),
     ]
 
 
-def _tiles(count: int, width: int = 128) -> int:
-    return -(-count // width)
+def _tiles(count: int) -> int:
+    return ceil_div(count, 128)
 
 
 @functools.cache

@@ -3,6 +3,8 @@
 import math
 from typing import Literal, NamedTuple
 
+from trainmend.frameworks.torch.standin.kernels.geometry import ceil_div, round_up
+
 Pass = Literal["forward", "data", "weight"]
 _ITEM_SIZES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 
@@ -70,7 +72,7 @@ def _padded(problem: Problem) -> dict[str, tuple[int, int, int]]:
     """The operands, with each group's channels filled up to the vectors that one kernel or another loads."""
     inputs, outputs = problem.channels
     widths = {"aligned": 16 // problem.item_size, "plain": 1, "by-2": 2, "by-4": 4}
-    channels = {name: (inputs + -inputs % by, outputs + -outputs % by) for name, by in widths.items()}
+    channels = {name: (round_up(inputs, by), round_up(outputs, by)) for name, by in widths.items()}
     channels["power"] = power_of_two(inputs), power_of_two(outputs)
     return {name: problem.operands(pair) for name, pair in channels.items()}
 
@@ -99,7 +101,7 @@ def _transforms(problem: Problem) -> dict[str, int]:
     images, responses, filters = problem.batch * inputs, problem.batch * outputs, inputs * outputs
     whole, tile = (side * (side // 2 + 1) * 8 for side in (max(16, power_of_two(problem.reach)), 32))
     step, plane = (4, 6 * 6) if problem.kernel[-1] <= 3 else (9, 13 * 13)
-    tiles = math.prod(-(-side // step) for side in problem.response)
+    tiles = math.prod(ceil_div(side, step) for side in problem.response)
     return {
         "winograd": problem.groups * problem.item_size * plane * ((images + responses) * tiles + filters),
         "fourier forward": w + 2 * whole * max(images + filters, responses),

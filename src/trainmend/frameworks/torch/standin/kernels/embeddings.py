@@ -85,9 +85,8 @@ def _embedding_bag(
 
 @kernel(aten._embedding_bag_backward.default)
 def _embedding_bag_backward(bench: Bench, gradient: Tensor, indices: Tensor, *args: Any) -> Any:
-    rows, by_frequency, mode, sparse = args[4:8]
-    if sparse:
-        return bench.stock()
+    """Only for a dense gradient: a sparse one is made by other operators."""
+    rows, by_frequency, mode = args[4:7]
     bench.dense(gradient)
     if mode == _MAX or not indices.numel():
         return bench.empty((rows, gradient.size(1)), gradient.dtype)

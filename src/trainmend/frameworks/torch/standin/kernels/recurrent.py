@@ -25,9 +25,8 @@ aten = torch.ops.aten
 _MODES = {aten.rnn_relu: 0, aten.rnn_tanh: 1, aten.lstm: 2, aten.gru: 3}  # as cuDNN numbers them
 _LSTM = 2
 _AUTOCAST = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("AutocastPrivateUse1"))
-_dropout_states: dict[
-    Card, Tensor
-] = {}  # PyTorch makes one for each device, and keeps it to the end of the run
+# PyTorch makes one for each device, and keeps it to the end of the run.
+_dropout_states: dict[Card, Tensor] = {}
 
 
 class _HalfWeights(torch.autograd.Function):

@@ -107,8 +107,12 @@ def _add_up(bench: Bench, x: Tensor, dims: Sequence[int], result: Tensor) -> Ten
     bench.take(result)
     if not (x.dtype in HALVES and result.dtype == torch.float32) and not x.is_complex():
         x = bench.cast(x, result.dtype)
-    stage(bench, x, dims, accumulator(x.dtype).itemsize, 8 if x.dtype in HALVES else 4)
+    _stage_sum(bench, x, dims)
     return result
+
+
+def _stage_sum(bench: Bench, x: Tensor, dims: Sequence[int]) -> None:
+    stage(bench, x, dims, accumulator(x.dtype).itemsize, 8 if x.dtype in HALVES else 4)
 
 
 @kernel(aten.sum.dim_IntList, aten.mean.dim, aten.prod.dim_int, aten.nansum.default)
@@ -118,7 +122,7 @@ def _sum(bench: Bench, x: Tensor, dims: Any, *_: Any) -> Tensor:
 
 @kernel(aten.sum.IntList_out)
 def _sum_into(bench: Bench, x: Tensor, dims: Any, *_: Any) -> Any:
-    stage(bench, x, _dims(x, dims), accumulator(x.dtype).itemsize, 8 if x.dtype in HALVES else 4)
+    _stage_sum(bench, x, _dims(x, dims))
     return bench.stock()
 
 
