@@ -1,0 +1,45 @@
+"""From Python's frames to lines of the user's code."""
+
+import functools
+import linecache
+import os
+import sys
+from types import FrameType, TracebackType
+
+from trainmend.observed import Place
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_LONGEST_LINE = 200
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_users(file: str) -> bool:
+    installed = "site-packages" in file or "dist-packages" in file
+    made_up = file.startswith("<") and file not in ("<string>", "<stdin>")
+    is_launcher = os.path.basename(os.path.dirname(file)) == "bin" and not file.endswith(".py")
+    return not (installed or made_up or is_launcher or file.startswith((_OURS, _STANDARD)))
+
+
+def place_of(frame: FrameType, line: int | None = None) -> Place:
+    file, line = frame.f_code.co_filename, line or frame.f_lineno or 0
+    return Place(file, line, frame.f_code.co_name, linecache.getline(file, line).strip()[:_LONGEST_LINE])
+
+
+def users_frame(frame: FrameType | None = None) -> FrameType | None:
+    """The innermost frame of the user's at or above `frame`, which by default is the caller's."""
+    frame = frame or sys._getframe(1)
+    while frame and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def without_our_frames(frames: TracebackType | None) -> TracebackType | None:
+    """For a wrapper's `error.__traceback__`, before a bare `raise`."""
+    while frames is not None and is_ours(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    return frames

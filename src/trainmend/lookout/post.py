@@ -1,0 +1,59 @@
+"""Where a framework's lookout reports, and what it is asked."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from trainmend.observed import Alarm, LiveTensors, Samples, Skipped
+
+
+@dataclass(slots=True)
+class Vitals:
+    """The job's threads count, and another thread reads. Each change of a count is progress."""
+
+    calls: int = 0  # of a whole model, validation included
+    forwards: int = 0  # those made with gradients on, counted as they begin
+    backwards: int = 0  # counted as they end
+    updates: int = 0
+    batches: int = 0  # that a loader has handed over
+    waited: float = 0.0  # seconds that the job has waited for those
+    epoch_length: int | None = None  # batches in the last whole pass over a loader that fed training
+    is_worker: bool = False  # this process loads data for another
+    fetching: Sequence[object] | None = None  # the indices that it is loading now; () if there are none
+
+
+@dataclass
+class Post:
+    """One for each process. A forked child keeps the object, with its `vitals` set to zero in place."""
+
+    skip_bad_batches: int = 0
+    find_nan: bool = False  # the user wants the first layer whose result is not finite
+    vitals: Vitals = field(default_factory=Vitals)
+    alarms: list[Alarm] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)
+
+    # The lookout fills these in.
+    after_backward: list[Callable[[], None]] = field(default_factory=list)  # called in the job's thread
+    on_tick: list[Callable[[], None]] = field(default_factory=list)  # in ours, about twice a second
+    samples: Callable[[], Samples | None] = lambda: None  # the batch being loaded, or else in use
+    live_tensors: Callable[[], Sequence[LiveTensors]] = tuple
+    membership: Callable[[], tuple[int, int] | None] = lambda: None  # rank and world size, once joined
+    collectives: Callable[[], int] = int  # how many this process has begun
+
+    # The guest fills this in: it stores what is known, now.
+    flush: Callable[[], None] = lambda: None
+
+    def alarm(self, alarm: Alarm) -> None:
+        if all((alarm.cause, alarm.topic) != (said.cause, said.topic) for said in self.alarms):
+            self.alarms.append(alarm)
+            self.flush()
+
+    def skip(self, batch: Skipped) -> None:
+        self.skipped.append(batch)
+        self.flush()
+
+    def fault(self, part: str, error: BaseException) -> None:
+        """A part of the lookout has failed, and stepped aside. The user is told once."""
+        if part not in self.faults:
+            self.faults[part] = f"{type(error).__name__}: {error}"
+            self.flush()

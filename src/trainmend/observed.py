@@ -1,0 +1,100 @@
+"""What can be seen only from inside a job. Plain data: it is stored in a run's folder, and shown in JSON.
+
+Sizes are bytes. Fields may be added, with a default; none is renamed or removed.
+"""
+
+from dataclasses import dataclass
+
+from trainmend.language import Text
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line of code."""
+
+    file: str
+    line: int
+    function: str = ""
+    code: str = ""
+
+    def __str__(self) -> str:
+        name = self.file.replace("\\", "/").rpartition("/")[2]
+        return f"{name}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A tensor or an array, under the name that the code has for it, such as `batch['labels']`."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    device: str = ""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One of the user's frames."""
+
+    place: Place
+    variables: tuple[Variable, ...]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A batch, by its indices in the data set. An iterable data set has none."""
+
+    indices: tuple[int | str, ...]
+    batch: int | None = None  # its position in this pass over the loader, from 0
+    failed: int | str | None = None  # the sample whose loading raised
+
+
+@dataclass(frozen=True)
+class LiveTensors:
+    """Tensors that are alike, and came from one line."""
+
+    size: int  # of all of them together
+    count: int
+    shape: tuple[int, ...]
+    dtype: str
+    device: str
+    made_at: Place | None = None
+    name: str | None = None  # of a variable or parameter that holds one
+
+
+@dataclass(frozen=True)
+class CardUser:
+    """Another process on the GPU. With no `pid`, it stands for all those that a container hides."""
+
+    pid: int | None
+    used: int
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a process held at the moment when it raised."""
+
+    scopes: tuple[Scope, ...] = ()  # innermost first
+    samples: Samples | None = None
+    tensors: tuple[LiveTensors, ...] = ()  # largest first; only if memory ran out
+    card_users: tuple[CardUser, ...] = ()  # likewise
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A batch that `--skip-bad-batches` went past."""
+
+    samples: Samples
+    error: str  # the exception's name and message
+    place: Place | None = None
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """One line about a job that has not failed yet."""
+
+    cause: str  # a name in the catalogue
+    text: Text
+    place: Place | None = None
+    topic: str = ""  # tells apart the alarms of one cause, each of which is said once
