@@ -1,3 +1,3 @@
-"""Reports on a PyTorch job to a `Post`. Each of the `PARTS` has `install(post)`, and works without the rest."""
+"""Reports on a PyTorch job to a `Post`. Each of the `PARTS` has `install(post)`, and works alone."""
 
 PARTS = ("steps", "ranks", "loaders", "tensors")
