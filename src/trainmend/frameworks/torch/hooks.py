@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from trainmend.frameworks.torch.doorway import BACKWARD, MODULES
 from trainmend.frameworks.torch.engine import Engine
 from trainmend.frameworks.torch.faults import without_our_frames
 from trainmend.frameworks.torch.gate import Gate
@@ -77,11 +78,8 @@ def installed(engine: Engine) -> Iterator[None]:
         for owner, name in (*((Tensor, name) for name in _EXPOSING), (UntypedStorage, "resize_")):
             stack.enter_context(replaced(owner, name, _exposing(engine, getattr(owner, name))))
         stack.enter_context(replaced(Tensor, "data", _rebinding(engine)))
-        for home, name, around in (
-            (torch.nn.Module, "_call_impl", gate.around_modules),
-            (torch.autograd, "_engine_run_backward", gate.around_backward),
-        ):
-            stack.enter_context(replaced(home, name, around(getattr(home, name))))
+        stack.enter_context(MODULES.shared(gate.around_modules, inner_too=fast is not None))
+        stack.enter_context(BACKWARD.shared(gate.around_backward))
         stack.enter_context(register_optimizer_step_pre_hook(gate.before_update))
         stack.enter_context(register_optimizer_step_post_hook(gate.after_update))
         stack.callback(gate.close)
