@@ -1,0 +1,120 @@
+"""Watches `paddle.io.DataLoader`. Each of its iterators has a reader thread, which runs ahead of the job."""
+
+import itertools
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from paddle.io import DataLoader
+from paddle.io.dataloader import dataloader_iter, fetcher, worker
+
+from trainmend.lookout.loading import OURS, Draw, LoadWatch, wrap, wrapped
+from trainmend.lookout.loading_failures import Failure
+from trainmend.lookout.loading_pass import Batch, Pass
+from trainmend.lookout.post import Post
+
+_Method = Callable[..., Any]
+_LENGTH = OURS + "_length"
+
+
+class _Reader(threading.local):
+    iterator: Any = None
+
+
+_reader = _Reader()
+
+
+def install(post: Post) -> None:
+    watch = LoadWatch(post)
+    base: Any = dataloader_iter._DataLoaderIterBase
+    wrap(DataLoader, "__len__", watch.measure)
+    wrap(DataLoader, "__iter__", partial(_iterate, watch))
+    base._index_sampler = property(wrapped(base._index_sampler.fget, partial(_begin_pass, watch)))
+    for kind in (dataloader_iter._DataLoaderIterSingleProcess, dataloader_iter._DataLoaderIterMultiProcess):
+        wrap(kind, "__next__", partial(_next, watch))
+        wrap(kind, "_thread_loop", _read)
+    wrap(fetcher._MapDatasetFetcher, "fetch", partial(_fetch, watch, True))
+    wrap(fetcher._IterableDatasetFetcher, "fetch", partial(_fetch, watch, False))
+    wrap(worker, "_worker_loop", watch.work)
+    vars(dataloader_iter)["_worker_loop"] = worker._worker_loop  # spawning pickles it by name
+    wrap(worker._WorkerException, "__init__", partial(_send_failure, watch))
+    wrap(worker._WorkerException, "reraise", partial(_receive_failure, watch))
+
+
+def _iterate(watch: LoadWatch, iterate: _Method, loader: Any) -> Any:
+    iterator = iterate(loader)
+    if current := getattr(iterator, OURS, None):
+        current.length = watch.known_length(loader)
+    return iterator
+
+
+def _begin_pass(watch: LoadWatch, sampler_of: _Method, iterator: Any) -> Any:
+    """An iterator asks for its sampler once in each pass, just before the first orders go out."""
+    sampler = sampler_of(iterator)
+    if watch.is_nested():
+        return sampler
+    current = Pass(iterator._dataset_kind == worker._DatasetKind.MAP, iterator._auto_collate_batch)
+    setattr(iterator, OURS, current)
+    return map(partial(_note_order, current), itertools.count(), sampler) if current.indexed else sampler
+
+
+def _note_order(current: Pass, position: int, order: Any) -> Any:
+    current.pending[position] = order
+    return order
+
+
+def _next(watch: LoadWatch, advance: _Method, iterator: Any) -> Any:
+    current = getattr(iterator, OURS, None)
+    if current is None:
+        return advance(iterator)
+    draw: Draw = partial(_draw, advance, iterator, current)
+    return watch.hand_over(current, draw)
+
+
+def _draw(advance: _Method, iterator: Any, current: Pass) -> tuple[Batch, Any]:
+    data = advance(iterator)
+    return current.arrive(current.arrived), data
+
+
+def _read(loop: _Method, iterator: Any, *args: Any, **kwargs: Any) -> None:
+    _reader.iterator = iterator
+    try:
+        loop(iterator, *args, **kwargs)
+    finally:
+        _reader.iterator = None
+
+
+def _fetch(
+    watch: LoadWatch, indexed: bool, load: _Method, source: Any, batch_indices: Any, done_event: Any = None
+) -> Any:
+    fetch = partial(load, source, done_event=done_event)
+    try:
+        return watch.load(fetch, batch_indices, indexed=indexed, batched=source.auto_collate_batch)
+    except Exception:
+        if not watch.is_nested():
+            _note_failure(watch, watch.take_failure())
+        raise
+
+
+def _note_failure(watch: LoadWatch, failure: Failure | None) -> None:
+    """The reader thread is about to die of it."""
+    current: Pass | None = getattr(_reader.iterator, OURS, None)
+    if current is None or failure is None:
+        return
+    with watch.guarded():
+        batches = [Batch(*item) for item in list(current.pending.items())]
+        alike = [batch for batch in batches if current.samples_of(batch).indices == failure.indices]
+        current.failure = (alike[0] if alike else Batch(current.arrived, None), failure)
+        watch.latest = current
+
+
+def _send_failure(watch: LoadWatch, build: _Method, message: Any, *args: Any, **kwargs: Any) -> None:
+    build(message, *args, **kwargs)
+    if failure := watch.take_failure():
+        setattr(message, OURS, failure)
+
+
+def _receive_failure(watch: LoadWatch, reraise: _Method, message: Any) -> None:
+    _note_failure(watch, getattr(message, OURS, None))
+    reraise(message)

@@ -1,0 +1,116 @@
+"""Watches `torch.utils.data.DataLoader`, through the classes that all its iterators share."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from torch._utils import ExceptionWrapper
+from torch.utils.data import DataLoader, Subset, dataloader
+from torch.utils.data._utils import fetch, worker
+
+from trainmend.lookout.loading import OURS, Draw, LoadWatch, wrap
+from trainmend.lookout.loading_pass import Batch, Pass
+from trainmend.lookout.post import Post
+
+_Method = Callable[..., Any]
+
+
+def install(post: Post) -> None:
+    watch = LoadWatch(post)
+    iterators = dataloader._BaseDataLoaderIter
+    wrap(DataLoader, "__len__", watch.measure)
+    wrap(iterators, "__init__", partial(_begin_pass, watch))
+    wrap(iterators, "_reset", partial(_begin_pass, watch))
+    wrap(iterators, "_next_index", _note_order)
+    wrap(iterators, "__next__", partial(_next, watch))
+    wrap(fetch._MapDatasetFetcher, "fetch", partial(_fetch_by_index, watch))
+    wrap(fetch._IterableDatasetFetcher, "fetch", partial(_fetch_from_stream, watch))
+    wrap(worker, "_worker_loop", watch.work)
+    wrap(ExceptionWrapper, "__init__", partial(_send_failure, watch))
+    wrap(ExceptionWrapper, "reraise", partial(_receive_failure, watch))
+
+
+def _begin_pass(
+    watch: LoadWatch, begin: _Method, iterator: Any, loader: Any, *args: Any, **kwargs: Any
+) -> None:
+    begin(iterator, loader, *args, **kwargs)
+    with watch.guarded():
+        indexed = iterator._dataset_kind == dataloader._DatasetKind.Map
+        current = Pass(indexed, iterator._auto_collation, watch.known_length(loader))
+        setattr(iterator, OURS, None if watch.is_nested() else current)
+
+
+def _note_order(next_index: _Method, iterator: Any) -> Any:
+    order = next_index(iterator)
+    current = getattr(iterator, OURS, None)
+    if current is not None and current.indexed:
+        current.pending[getattr(iterator, "_send_idx", 0)] = order
+    return order
+
+
+def _next(watch: LoadWatch, advance: _Method, iterator: Any) -> Any:
+    current = getattr(iterator, OURS, None)
+    if current is None:
+        return advance(iterator)
+    draw: Draw = partial(_draw, watch, advance, iterator, current)
+    return watch.hand_over(current, draw)
+
+
+def _draw(watch: LoadWatch, advance: _Method, iterator: Any, current: Pass) -> tuple[Batch, Any]:
+    current.failure = watch.thread.failure = None
+    try:
+        data = advance(iterator)
+    except Exception:
+        if failure := watch.take_failure():
+            current.failure = (_arrival(iterator, current), failure)
+        raise
+    return _arrival(iterator, current), data
+
+
+def _arrival(iterator: Any, current: Pass) -> Batch:
+    """With workers, it is the task that the iterator has just struck off: the oldest, if they keep order."""
+    tasks = getattr(iterator, "_task_info", ())
+    for key in current.pending:
+        if key not in tasks:
+            return current.arrive(key)
+    return current.arrive(-1)
+
+
+def _fetch_by_index(watch: LoadWatch, load: _Method, fetcher: Any, possibly_batched_index: Any) -> Any:
+    dataset = fetcher.dataset
+    keys = partial(_keys, dataset) if _loads_whole_batches(dataset) else None
+    batched = fetcher.auto_collation
+    return watch.load(
+        partial(load, fetcher), possibly_batched_index, indexed=True, batched=batched, keys=keys
+    )
+
+
+def _fetch_from_stream(watch: LoadWatch, load: _Method, fetcher: Any, possibly_batched_index: Any) -> Any:
+    return watch.load(partial(load, fetcher), possibly_batched_index, indexed=False, batched=False)
+
+
+def _is_plain_subset(dataset: Any) -> bool:
+    return getattr(type(dataset), "__getitems__", None) is Subset.__getitems__
+
+
+def _loads_whole_batches(dataset: Any) -> bool:
+    return bool(getattr(dataset.dataset if _is_plain_subset(dataset) else dataset, "__getitems__", None))
+
+
+def _keys(dataset: Any, indices: Sequence[Any]) -> Sequence[object]:
+    while _is_plain_subset(dataset):
+        known = dataset.indices
+        indices = [known[index] if index is not None and index < len(known) else None for index in indices]
+        dataset = dataset.dataset
+    return indices
+
+
+def _send_failure(watch: LoadWatch, build: _Method, wrapper: Any, *args: Any, **kwargs: Any) -> None:
+    build(wrapper, *args, **kwargs)
+    if failure := watch.take_failure():
+        setattr(wrapper, OURS, failure)
+
+
+def _receive_failure(watch: LoadWatch, reraise: _Method, wrapper: Any) -> None:
+    watch.thread.failure = getattr(wrapper, OURS, None)
+    reraise(wrapper)
