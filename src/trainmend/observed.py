@@ -4,8 +4,11 @@ Sizes are bytes. Fields may be added, with a default; none is renamed or removed
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 from trainmend.language import Text
+
+Framework = Literal["pytorch", "paddle", "mindspore", "tensorflow", "jax"]
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,16 @@ class Scene:
 
 @dataclass(frozen=True)
 class Skipped:
-    """A batch that `--skip-bad-batches` went past."""
+    """A batch that `--skip-bad-batches` went past.
+
+    Where the number of batches must not change, the job gets a stand-in: the batch is "mended" if its sound
+    samples took the bad ones' places, and "replaced" if another batch was used a second time.
+    """
 
     samples: Samples
     error: str  # the exception's name and message
     place: Place | None = None
+    action: Literal["left-out", "mended", "replaced"] = "left-out"
 
 
 @dataclass(frozen=True)
