@@ -8,8 +8,6 @@ from typing import Literal
 
 from trainmend.language import Text
 
-Framework = Literal["pytorch", "paddle", "mindspore", "tensorflow", "jax"]
-
 
 @dataclass(frozen=True)
 class Place:
@@ -106,3 +104,52 @@ class Alarm:
     text: Text
     place: Place | None = None
     topic: str = ""  # tells apart the alarms of one cause, each of which is said once
+
+
+@dataclass(frozen=True)
+class HostMemory:
+    """Main memory at its tightest, in the seconds before a process ended. The page cache counts as free."""
+
+    available: int
+    total: int
+    cgroup_used: int | None = None
+    cgroup_limit: int | None = None  # None if there is none below `total`
+
+    @property
+    def share_left(self) -> float:
+        in_group = 1 - (self.cgroup_used or 0) / self.cgroup_limit if self.cgroup_limit else 1.0
+        return min(in_group, self.available / max(self.total, 1))
+
+
+@dataclass(frozen=True)
+class RankGroup:
+    """Ranks that are in one place."""
+
+    ranks: tuple[int, ...]  # empty for a job that has none
+    text: str
+    stack: tuple[Place, ...]  # the user's frames, innermost first
+
+
+@dataclass(frozen=True)
+class Warned:
+    """An `Alarm` as the user was told it."""
+
+    cause: str
+    message: str
+    ranks: tuple[int, ...]
+    place: Place | None
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What `run` saw that no log says. The scene is that of the first rank to fail."""
+
+    hung_for: float | None = None  # seconds
+    ranks: tuple[RankGroup, ...] = ()
+    scopes: tuple[Scope, ...] = ()
+    samples: Samples | None = None
+    tensors: tuple[LiveTensors, ...] = ()
+    card_users: tuple[CardUser, ...] = ()
+    memory: HostMemory | None = None
+    warnings: tuple[Warned, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
