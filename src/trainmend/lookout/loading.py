@@ -18,6 +18,7 @@ from trainmend.observed import Samples
 
 PART = "loaders"
 OURS = "_trainmend"  # the attribute under which a framework's object carries something of ours
+SKIPPING = "_trainmend_skipping"
 
 Draw = Callable[[], tuple[Batch, Any]]
 
@@ -42,6 +43,7 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
 
 class _ThisThread(threading.local):
     is_loading = False
+    is_reloading = False  # through a loader of ours, which is not the job's
     failure: Failure | None = None  # of the exception that is on its way up
 
 
@@ -79,11 +81,20 @@ class LoadWatch:
     def work(self, loop: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """Around a worker process's whole life."""
         self.vitals.is_worker = True
+        self.thread.is_loading, self.thread.failure = False, None  # a fork brings the parent's
         loop(*args, **kwargs)
 
     def is_nested(self) -> bool:
-        """A loader inside a data set is a part of loading the outer one's batch."""
-        return self.vitals.is_worker or self.thread.is_loading
+        """Whether a loader begun now, inside a data set or by us, is a part of loading another's batch."""
+        return self.vitals.is_worker or self.thread.is_loading or self.thread.is_reloading
+
+    @contextlib.contextmanager
+    def reloading(self) -> Iterator[None]:
+        self.thread.is_reloading, self.thread.failure = True, None
+        try:
+            yield
+        finally:
+            self.thread.is_reloading = False
 
     def load(
         self,

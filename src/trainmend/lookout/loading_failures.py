@@ -45,9 +45,9 @@ def listed(order: Any, batched: bool) -> Sequence[object]:
     """The samples in what a sampler gave. A generator must not be used up, so it has none."""
     if isinstance(order, list):
         return order
-    if batched:
-        return list(order) if hasattr(order, "__len__") else ()
-    return list(order) if getattr(order, "ndim", 0) else (order,)
+    if getattr(order, "ndim", 0) or (batched and isinstance(order, Sequence)):
+        return list(order)
+    return () if batched else (order,)
 
 
 def describe(

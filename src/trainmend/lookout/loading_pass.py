@@ -1,6 +1,7 @@
 """One pass over a loader: which batches are on their way, and which one the job is using."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trainmend.lookout.loading_failures import Failure, listed, plain
@@ -9,7 +10,7 @@ from trainmend.observed import Samples
 
 
 class Batch(NamedTuple):
-    position: int
+    position: int | None
     order: Any  # what the sampler gave
 
 
@@ -63,8 +64,10 @@ class Pass:
         return self.samples_of(recent[-age]) if 0 < age <= len(recent) else None
 
     def samples_of(self, batch: Batch) -> Samples:
-        indices = () if batch.order is None else listed(batch.order, self.batched)
-        return Samples(tuple(map(plain, indices)), batch.position)
+        return Samples(tuple(map(plain, self.indices_of(batch))), batch.position)
+
+    def indices_of(self, batch: Batch) -> Sequence[object]:
+        return () if batch.order is None else listed(batch.order, self.batched)
 
     @staticmethod
     def failed_samples(batch: Batch, failure: Failure) -> Samples:

@@ -1,21 +1,23 @@
 """Watches `paddle.io.DataLoader`. Each of its iterators has a reader thread, which runs ahead of the job."""
 
+import contextlib
 import itertools
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import paddle
 from paddle.io import DataLoader
 from paddle.io.dataloader import dataloader_iter, fetcher, worker
 
-from trainmend.lookout.loading import OURS, Draw, LoadWatch, wrap, wrapped
+from trainmend.frameworks.paddle.lookout.skipping import Notice, NoticeQueue, Relay, notice_in
+from trainmend.lookout.loading import OURS, SKIPPING, Draw, LoadWatch, wrap, wrapped
 from trainmend.lookout.loading_failures import Failure
 from trainmend.lookout.loading_pass import Batch, Pass
 from trainmend.lookout.post import Post
 
 _Method = Callable[..., Any]
-_LENGTH = OURS + "_length"
 
 
 class _Reader(threading.local):
@@ -28,12 +30,15 @@ _reader = _Reader()
 def install(post: Post) -> None:
     watch = LoadWatch(post)
     base: Any = dataloader_iter._DataLoaderIterBase
+    with_workers = dataloader_iter._DataLoaderIterMultiProcess
     wrap(DataLoader, "__len__", watch.measure)
     wrap(DataLoader, "__iter__", partial(_iterate, watch))
     base._index_sampler = property(wrapped(base._index_sampler.fget, partial(_begin_pass, watch)))
-    for kind in (dataloader_iter._DataLoaderIterSingleProcess, dataloader_iter._DataLoaderIterMultiProcess):
+    for kind in (dataloader_iter._DataLoaderIterSingleProcess, with_workers):
         wrap(kind, "__next__", partial(_next, watch))
         wrap(kind, "_thread_loop", _read)
+    wrap(with_workers, "_init_workers", _start_workers)
+    wrap(with_workers, "_get_data", _collect)
     wrap(fetcher._MapDatasetFetcher, "fetch", partial(_fetch, watch, True))
     wrap(fetcher._IterableDatasetFetcher, "fetch", partial(_fetch, watch, False))
     wrap(worker, "_worker_loop", watch.work)
@@ -52,11 +57,18 @@ def _iterate(watch: LoadWatch, iterate: _Method, loader: Any) -> Any:
 def _begin_pass(watch: LoadWatch, sampler_of: _Method, iterator: Any) -> Any:
     """An iterator asks for its sampler once in each pass, just before the first orders go out."""
     sampler = sampler_of(iterator)
-    if watch.is_nested():
-        return sampler
-    current = Pass(iterator._dataset_kind == worker._DatasetKind.MAP, iterator._auto_collate_batch)
-    setattr(iterator, OURS, current)
-    return map(partial(_note_order, current), itertools.count(), sampler) if current.indexed else sampler
+    with watch.guarded():
+        if watch.thread.is_reloading:
+            setattr(iterator, SKIPPING, Relay())
+        elif not watch.is_nested():
+            current = Pass(iterator._dataset_kind == worker._DatasetKind.MAP, iterator._auto_collate_batch)
+            setattr(iterator, OURS, current)
+            # A static program's reader checks each batch against its inputs, so no notice gets through.
+            if watch.post.skip_bad_batches and paddle.in_dynamic_mode() and len(iterator._places) == 1:
+                setattr(iterator, SKIPPING, Relay.for_pass(watch, current, iterator))
+    if (begun := getattr(iterator, OURS, None)) and begun.indexed:
+        return map(partial(_note_order, begun), itertools.count(), sampler)
+    return sampler
 
 
 def _note_order(current: Pass, position: int, order: Any) -> Any:
@@ -69,12 +81,20 @@ def _next(watch: LoadWatch, advance: _Method, iterator: Any) -> Any:
     if current is None:
         return advance(iterator)
     draw: Draw = partial(_draw, advance, iterator, current)
+    if relay := getattr(iterator, SKIPPING, None):
+        draw = partial(relay.skipping.draw, draw)
     return watch.hand_over(current, draw)
 
 
 def _draw(advance: _Method, iterator: Any, current: Pass) -> tuple[Batch, Any]:
     data = advance(iterator)
-    return current.arrive(current.arrived), data
+    batch = current.arrive(current.arrived)
+    for _ in iterator._places[1:]:  # a static program takes a batch for each device
+        current.arrive(current.arrived)
+    if notice := notice_in(data):
+        current.failure = (batch, notice.failure)
+        notice.reraise()
+    return batch, data
 
 
 def _read(loop: _Method, iterator: Any, *args: Any, **kwargs: Any) -> None:
@@ -89,12 +109,33 @@ def _fetch(
     watch: LoadWatch, indexed: bool, load: _Method, source: Any, batch_indices: Any, done_event: Any = None
 ) -> Any:
     fetch = partial(load, source, done_event=done_event)
+    relay: Relay | None = None if watch.is_nested() else getattr(_reader.iterator, SKIPPING, None)
     try:
-        return watch.load(fetch, batch_indices, indexed=indexed, batched=source.auto_collate_batch)
-    except Exception:
-        if not watch.is_nested():
-            _note_failure(watch, watch.take_failure())
+        with relay.turn if relay else contextlib.nullcontext():
+            return watch.load(fetch, batch_indices, indexed=indexed, batched=source.auto_collate_batch)
+    except Exception as error:
+        if not watch.is_nested() and (failure := watch.take_failure()):
+            if relay and relay.excuses(_reader.iterator, failure):
+                return Notice(failure, error).as_batch()
+            _note_failure(watch, failure)
         raise
+
+
+def _start_workers(start: _Method, iterator: Any) -> None:
+    start(iterator)
+    if hasattr(iterator, SKIPPING):
+        iterator._data_queue = NoticeQueue(iterator._data_queue)
+
+
+def _collect(collect: _Method, iterator: Any) -> Any:
+    """The reader thread takes the workers' batches in order here, so this is where a bad one is counted."""
+    batch = collect(iterator)
+    if isinstance(batch, NoticeQueue.Tensors):
+        relay: Relay = getattr(iterator, SKIPPING)
+        if not relay.excuses(iterator, batch.notice.failure):
+            iterator._exit_thread_unexpectedly()
+            batch.notice.reraise()
+    return batch
 
 
 def _note_failure(watch: LoadWatch, failure: Failure | None) -> None:
@@ -105,7 +146,7 @@ def _note_failure(watch: LoadWatch, failure: Failure | None) -> None:
     with watch.guarded():
         batches = [Batch(*item) for item in list(current.pending.items())]
         alike = [batch for batch in batches if current.samples_of(batch).indices == failure.indices]
-        current.failure = (alike[0] if alike else Batch(current.arrived, None), failure)
+        current.failure = (alike[0] if alike else Batch(None, None), failure)
         watch.latest = current
 
 

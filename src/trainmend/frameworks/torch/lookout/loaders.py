@@ -8,9 +8,11 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data import DataLoader, Subset, dataloader
 from torch.utils.data._utils import fetch, worker
 
-from trainmend.lookout.loading import OURS, Draw, LoadWatch, wrap
+from trainmend.frameworks.torch.lookout.reloading import reloader
+from trainmend.lookout.loading import OURS, SKIPPING, Draw, LoadWatch, wrap
 from trainmend.lookout.loading_pass import Batch, Pass
 from trainmend.lookout.post import Post
+from trainmend.lookout.skipping import Skipping
 
 _Method = Callable[..., Any]
 
@@ -38,6 +40,8 @@ def _begin_pass(
         indexed = iterator._dataset_kind == dataloader._DatasetKind.Map
         current = Pass(indexed, iterator._auto_collation, watch.known_length(loader))
         setattr(iterator, OURS, None if watch.is_nested() else current)
+        if watch.post.skip_bad_batches:
+            setattr(iterator, SKIPPING, Skipping(watch, current, reloader(watch, loader)))
 
 
 def _note_order(next_index: _Method, iterator: Any) -> Any:
@@ -53,6 +57,8 @@ def _next(watch: LoadWatch, advance: _Method, iterator: Any) -> Any:
     if current is None:
         return advance(iterator)
     draw: Draw = partial(_draw, watch, advance, iterator, current)
+    if skipping := getattr(iterator, SKIPPING, None):
+        draw = partial(skipping.draw, draw)
     return watch.hand_over(current, draw)
 
 
@@ -78,8 +84,8 @@ def _arrival(iterator: Any, current: Pass) -> Batch:
 
 def _fetch_by_index(watch: LoadWatch, load: _Method, fetcher: Any, possibly_batched_index: Any) -> Any:
     dataset = fetcher.dataset
-    keys = partial(_keys, dataset) if _loads_whole_batches(dataset) else None
     batched = fetcher.auto_collation
+    keys = partial(_keys, dataset) if batched and _loads_whole_batches(dataset) else None
     return watch.load(
         partial(load, fetcher), possibly_batched_index, indexed=True, batched=batched, keys=keys
     )
