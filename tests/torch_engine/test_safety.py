@@ -225,3 +225,29 @@ def test_torch_is_left_as_it_was():
         torch.ones(2, requires_grad=True).sin().sum().backward()
     assert (dict(vars(torch.Tensor)), torch.autograd.graph.disable_saved_tensors_hooks) == before
     assert torch._C._len_torch_dispatch_stack() == 0
+
+
+@pytest.mark.parametrize("backward", [True, False])
+def test_a_tape_sets_off_no_collection_and_leaves_the_collector_as_it_was(backward):
+    def long_pass():
+        hidden = torch.ones(2, requires_grad=True)
+        for _ in range(300):
+            hidden = hidden.sin()
+        return hidden.sum()
+
+    def collections():
+        return sum(generation["collections"] for generation in gc.get_stats())
+
+    thresholds = gc.get_threshold()
+    with squeezed(1 << 30):
+        long_pass().backward()
+        gc.collect()
+        before, loss = collections(), long_pass()
+        assert collections() == before
+        if backward:
+            loss.backward(retain_graph=True)
+        else:
+            del loss
+        assert gc.get_threshold() == thresholds
+        _unfinished = long_pass()
+    assert gc.get_threshold() == thresholds

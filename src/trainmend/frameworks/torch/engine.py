@@ -146,6 +146,7 @@ class Engine:
             self.session.keeper.advisor.recorder = None  # there is no next pass to plan
             self.guarded(self.session.close_pass)
             self.guarded(self.session.budget.check_peak)
+            self.session.keeper.lull.end()
         self.active = False
 
     def give_all_back(self) -> None:

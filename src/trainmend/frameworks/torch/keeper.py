@@ -15,6 +15,7 @@ from trainmend.frameworks.torch.tape import Tape
 from trainmend.memory import ranking
 from trainmend.memory.advisor import Advisor
 from trainmend.memory.budget import Budget
+from trainmend.memory.collector import Lull
 from trainmend.memory.graph import UNREPEATABLE, Op, Value, sources
 from trainmend.memory.offload import Link
 from trainmend.memory.scheduler import Scheduler, Tally
@@ -31,6 +32,7 @@ class Keeper:
         self.tape = Tape(device, self._rewritten, self._insist)
         self.scheduler = Scheduler(self, link)
         self.advisor = Advisor(self.in_use, link.host if link else None)
+        self.lull = Lull()
         self.count = 0  # saved tensors that autograd still holds
         # A graph has died. What was computed from it, such as a running total, still holds its inputs.
         self.orphaned = False
@@ -65,6 +67,7 @@ class Keeper:
 
     def save(self, handle: Saved) -> None:
         self.count += 1
+        self.lull.begin()
         self._handles.add(handle)
         handle.position = self._clock
         self._entrust(handle)
@@ -122,10 +125,12 @@ class Keeper:
         tally = self.scheduler.finish_pass()
         self.forget_unwanted()
         self._outlived = bool(self.count)
+        self.lull.end()
         return tally
 
     def give_all_back(self) -> None:
         """Restore what was dropped, and leave every saved tensor in autograd's hands."""
+        self.lull.end()
         self.advisor.recorder = None
         entrusted = [handle for handle in self._handles if handle.block]
         for handle in sorted(entrusted, key=lambda handle: handle.position):

@@ -166,6 +166,7 @@ class Session:
     def graph_gone(self) -> None:
         self.keeper.tape.clear()
         self.keeper.scheduler.drop_unsaved()
+        self.keeper.lull.end()
         if not self._in_pass and (self.budget.judged or not self._passes):
             self.keeper.advisor.restart()
 
