@@ -1,4 +1,4 @@
-"""Recognises any library's tensors, arrays and images, and reads what they are without touching their data."""
+"""Recognises any library's tensors, arrays and images, and describes them without touching their data."""
 
 import contextlib
 import functools

@@ -1,6 +1,7 @@
 """Looks inside the job's objects and runs none of its code: no property, `__getattr__` or `__iter__`."""
 
 import itertools
+import sys
 from collections import deque
 from collections.abc import Iterator
 from types import FrameType, GetSetDescriptorType, MemberDescriptorType
@@ -14,6 +15,8 @@ WEIGHT_TABLES = ("_parameters", "_buffers")
 LAYER_TABLES = ("_modules", "_sub_layers")
 _SEQUENCES = (list, tuple, deque)
 _LONGEST_KEY = 40
+_OPTIMIZED = 1  # the flag of a function's code
+_UNSHARED = 3  # references: the frame's, our variable and an argument
 
 
 def bases_of(kind: type) -> tuple[type, ...]:
@@ -79,7 +82,7 @@ def length(thing: Any) -> int | None:
     """Of a built-in container, or of a subclass of one."""
     for kind in (dict, *_SEQUENCES, set, bytearray):
         if issubclass(type(thing), kind):
-            return kind.__len__(thing)  # type: ignore[arg-type]
+            return kind.__len__(thing)
     return None
 
 
@@ -93,7 +96,7 @@ def items(thing: Any, most: int, last: bool = False) -> list[tuple[str, Any]]:
             if is_a(thing, kind):
                 size = length(thing) or 0
                 if not last:
-                    values = list(itertools.islice(kind.__iter__(thing), most))  # type: ignore[arg-type]
+                    values = list(itertools.islice(kind.__iter__(thing), most))
                     return [(f"[{index}]", value) for index, value in enumerate(values)]
                 backwards = reversed(tuple.__getitem__(thing, slice(-most, None))) if kind is tuple else None
                 values = list(itertools.islice(backwards or declared(kind, "__reversed__")(thing), most))
@@ -114,10 +117,17 @@ def attributes(thing: object, most: int) -> list[tuple[str, Any]]:
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
-    """Only for a frame that will not go on: before Python 3.13 it then holds a copy of its variables."""
     space = frame.f_locals
-    is_proxy = title_of(type(space)) == ("builtins", "FrameLocalsProxy")
-    return dict(_pairs(dict(space) if is_proxy else space if is_a(space, dict) else {}))
+    if title_of(type(space)) == ("builtins", "FrameLocalsProxy"):
+        return dict(_pairs(dict(space)))
+    found = dict(_pairs(space)) if is_a(space, dict) else {}
+    # Before Python 3.13 a function's frame keeps that copy, and so would keep a batch alive for ever.
+    # It is left to a debugger, which writes it back, and to a job that has called `locals()`.
+    code = frame.f_code
+    if code.co_flags & _OPTIMIZED and frame.f_trace is None and sys.getrefcount(space) <= _UNSHARED:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            space.pop(name, None)
+    return found
 
 
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:

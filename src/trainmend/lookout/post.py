@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import FrameType
 
 from trainmend.observed import Alarm, LiveTensors, Samples, Skipped
 
@@ -39,6 +40,8 @@ class Post:
     live_tensors: Callable[[], Sequence[LiveTensors]] = tuple
     membership: Callable[[], tuple[int, int] | None] = lambda: None  # rank and world size, once joined
     collectives: Callable[[], int] = int  # how many this process has begun
+
+    failed_in: Sequence[FrameType] = ()  # the traceback's frames, while `live_tensors` is being asked
 
     # The guest fills this in: it stores what is known, now.
     flush: Callable[[], None] = lambda: None

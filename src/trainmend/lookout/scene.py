@@ -5,37 +5,58 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from trainmend.lookout import inert
+from trainmend.lookout.holdings import Holdings
+from trainmend.lookout.library import HOST
 from trainmend.lookout.post import Post
-from trainmend.lookout.variables import chain_of, scopes_of
-from trainmend.observed import Scene
+from trainmend.lookout.variables import chain_of, entries_of, scopes_of
+from trainmend.observed import LiveTensors, Scene
 
 T = TypeVar("T")
+E = TypeVar("E")
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|\bOOM\b|MemoryError|Resource_?Exhausted|bad_alloc|_ALLOC_FAILED|MemoryAllocation"
     r"|(?:can't|cannot|could not|unable to|fail(?:ed)? to) alloc|not enough memory|memory (?:is )?not enough",
     re.IGNORECASE,
 )
+_ON_A_CARD = re.compile(r"CUDA|CUBLAS|CUDNN|cuDNN|\bHIP\b|\b[GXN]PU\b")
 _ARGUMENTS = vars(BaseException)["args"].__get__
 
 
 def scene_of(error: BaseException, post: Post) -> Scene:
     """Call it while the traceback's frames are alive. A part that cannot be had is left empty."""
+    holdings = post.live_tensors if isinstance(post.live_tensors, Holdings) else None
+    if holdings:
+        _attempt(holdings.release_reserve, None)
     scopes, samples = _attempt(lambda: scopes_of(error), ()), _attempt(post.samples, None)
-    if not _attempt(lambda: ran_out_of_memory(error), False):
+    if not (complaint := _attempt(lambda: _complaint(error), "")):
         return Scene(scopes, samples)
-    return Scene(scopes, samples, _attempt(lambda: tuple(post.live_tensors()), ()))
+    on_card = bool(_ON_A_CARD.search(complaint))
+    tensors = _attempt(lambda: _live_tensors(error, post, on_card), ())
+    return Scene(scopes, samples, tensors, _attempt(holdings.card_users, ()) if holdings and on_card else ())
 
 
-def ran_out_of_memory(error: BaseException) -> bool:
-    for link in chain_of(error):
+def _complaint(error: BaseException) -> str:
+    """The words in which the error, or one that led to it, says that memory ran out."""
+    for link in reversed(chain_of(error)):
         names = [inert.title_of(kind)[1] for kind in inert.bases_of(type(link))]
-        words = [argument[-20_000:] for argument in _ARGUMENTS(link) if type(argument) is str]
-        if any(map(_OUT_OF_MEMORY.search, names + words)):
-            return True
-    return False
+        words = " ".join(
+            names + [argument[-20_000:] for argument in _ARGUMENTS(link) if type(argument) is str]
+        )
+        if _OUT_OF_MEMORY.search(words):
+            return words
+    return ""
 
 
-def _attempt(part: Callable[[], T], otherwise: T) -> T:
+def _live_tensors(error: BaseException, post: Post, on_card: bool) -> tuple[LiveTensors, ...]:
+    post.failed_in = [entry.tb_frame for entry in entries_of(error)]
+    try:
+        everywhere = tuple(post.live_tensors())
+    finally:
+        post.failed_in = ()
+    return tuple(group for group in everywhere if (group.device != HOST) == on_card) or everywhere
+
+
+def _attempt(part: Callable[[], T], otherwise: E) -> T | E:
     try:
         return part()
     except Exception:  # the job's own error is what matters now

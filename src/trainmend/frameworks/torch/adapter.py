@@ -51,6 +51,14 @@ def resign(exiting: bool = False) -> None:
     _hooks.close()
 
 
+def left_of_budget(device_type: str) -> int | None:
+    """None unless the user has given a budget, and it is for this kind of device."""
+    session = _engines[-1].session if _engines and _engines[-1].active else None
+    if session is None or not session.budget.given or session.device.type != device_type:
+        return None
+    return session.budget.size - session.budget.meter.used()
+
+
 def bytes_of_tensors() -> int:
     """What the job's tensors take in main memory now."""
     tensors = (thing for thing in gc.get_objects() if issubclass(type(thing), torch.Tensor))

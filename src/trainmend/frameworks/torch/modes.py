@@ -12,12 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainmend.frameworks.torch.engine import Engine
 from trainmend.frameworks.torch.faults import without_our_frames
-from trainmend.frameworks.torch.operators import traits_of
+from trainmend.frameworks.torch.operators import Traits, traits_of
 from trainmend.frameworks.torch.patching import hide_from_compiler, replaced
 from trainmend.frameworks.torch.saved import Held, Saved
 from trainmend.frameworks.torch.side_effects import UNSEEN_BYTES_PER_ELEMENT, leave_if_shy
 
 _C: Any = torch._C
+WITNESSES: list[Callable[[Traits, Any], None]] = []  # each is shown the results that the engine sees
 
 
 class _Operators(TorchDispatchMode):
@@ -43,7 +44,10 @@ class _Operators(TorchDispatchMode):
                 return NotImplemented  # a wrapper such as DTensor: we are called again for what it wraps
             if (traits := traits_of(func)).passive:
                 return func._op(*args, **(kwargs or {}))
-            return self._engine.run(func, traits, args, kwargs or {})
+            result = self._engine.run(func, traits, args, kwargs or {})
+            for witness in WITNESSES:
+                witness(traits, result)
+            return result
         except BaseException as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise

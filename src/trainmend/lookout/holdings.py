@@ -1,0 +1,52 @@
+"""Where a framework's `tensors` part joins: it gets the leak alarm, and the list of live tensors."""
+
+import contextlib
+import mmap
+import os
+
+from trainmend.lookout.leaks import LeakWatch
+from trainmend.lookout.library import Library
+from trainmend.lookout.post import Post
+from trainmend.observed import CardUser, LiveTensors
+from trainmend.sizes import MIB
+
+_RESERVE = 32 * MIB
+
+
+class Holdings:
+    """One for a post, however many frameworks the job imports."""
+
+    def __init__(self, post: Post) -> None:
+        self.libraries: dict[str, Library] = {}
+        self._post = post
+        self._reserve: mmap.mmap | None = None
+        # Never touched, so it is only addresses: those that we will need once `ulimit -v` has been reached.
+        with contextlib.suppress(OSError, AttributeError):
+            self._reserve = mmap.mmap(-1, _RESERVE, flags=mmap.MAP_PRIVATE)
+
+    def __call__(self) -> list[LiveTensors]:
+        self.release_reserve()
+        from trainmend.lookout import inventory
+
+        return inventory.take(self.libraries, self._post.failed_in)
+
+    def card_users(self) -> tuple[CardUser, ...]:
+        from trainmend.lookout.card_users import Card, users_of
+
+        cards = (card for library in self.libraries.values() if (card := library.card()))
+        return users_of(next(cards, Card(None, 0, 0)))  # a full card refuses even a context
+
+    def release_reserve(self) -> None:
+        if self._reserve:
+            self._reserve.close()
+            self._reserve = None
+
+
+def look_after(post: Post, library: Library) -> None:
+    if not isinstance(post.live_tensors, Holdings):
+        post.live_tensors = holdings = Holdings(post)
+        watch = LeakWatch(post, holdings.libraries)
+        post.after_backward.append(watch.stepped)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=watch.start_over)
+    post.live_tensors.libraries[library.name] = library
