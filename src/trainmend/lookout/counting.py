@@ -1,24 +1,75 @@
-"""Counts a job's steps on its post."""
+"""Counts a job's steps on its post, and hands them to those that judge them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from trainmend.lookout.handlers import raised_by_job
+from trainmend.lookout.idle_gpu import Build, IdleGpu
+from trainmend.lookout.losses import Losses
 from trainmend.lookout.post import Post
+from trainmend.lookout.waiting import Waiting
+
+if TYPE_CHECKING:
+    from trainmend.lookout.first_nan import FirstNan, Toolkit
 
 
-def count_call(post: Post, training: bool) -> None:
-    post.vitals.calls += 1
-    if training:
-        post.vitals.forwards += 1
+class Steps:
+    """What a framework's `steps` part reports to."""
 
+    def __init__(self, post: Post, build: Build) -> None:
+        self.post = post
+        self.losses = Losses(post)
+        self._idle_gpu = IdleGpu(post, build)
+        self._waiting = Waiting(post, self.losses.card_is_busy)
+        post.after_backward.append(self._waiting.step_ended)
+        post.on_tick += [self.losses.tick, self._waiting.tick, self._idle_gpu.tick]
 
-def count_backward(post: Post) -> None:
-    """Call this in the job's thread, once the pass has ended."""
-    post.vitals.backwards += 1
-    for listener in tuple(post.after_backward):
-        try:
-            listener()
-        except Exception as error:
-            if raised_by_job(error):
-                raise
-            if listener in post.after_backward:
-                post.after_backward.remove(listener)
-            post.fault(getattr(listener, "__qualname__", "after_backward"), error)
+    def find_nan_with(self, kit: "Toolkit") -> "FirstNan":
+        """The framework's part has to show each layer's call to the result."""
+        from trainmend.lookout.first_nan import FirstNan
+
+        finder, unknown = FirstNan(self.post, kit), self.losses.origin
+
+        def pass_ended() -> None:
+            if not self.losses.said:
+                self.guarded("find-nan", finder.pass_ended, self.losses.step)
+
+        self.losses.origin = lambda: unknown() if "find-nan" in self.post.faults else finder.origin()
+        self.post.after_backward.append(pass_ended)
+        return finder
+
+    def called(self, training: bool) -> None:
+        vitals = self.post.vitals
+        vitals.calls += 1
+        if training:
+            vitals.forwards += 1
+
+    def computed(self, on_cpu: bool) -> None:
+        """Where a step's loss was."""
+        self._waiting.on_card = not on_cpu
+        self._idle_gpu.note(on_cpu)
+
+    def backward_ended(self) -> None:
+        """Call this in the job's thread."""
+        post = self.post
+        post.vitals.backwards += 1
+        for listener in tuple(post.after_backward):
+            try:
+                listener()
+            except Exception as error:
+                self.survive(getattr(listener, "__qualname__", "after_backward"), error)
+                if listener in post.after_backward:
+                    post.after_backward.remove(listener)
+
+    def guarded(self, part: str, action: Callable[..., None], *args: object) -> None:
+        """Run our own code in the job's thread, unless that part has failed before."""
+        if part not in self.post.faults:
+            try:
+                action(*args)
+            except Exception as error:
+                self.survive(part, error)
+
+    def survive(self, part: str, error: Exception) -> None:
+        if raised_by_job(error):
+            raise error
+        self.post.fault(part, error)

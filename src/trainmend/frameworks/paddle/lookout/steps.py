@@ -1,71 +1,133 @@
-"""Counts a Paddle job's layer calls, backward passes and updates."""
+"""Counts a Paddle job's layer calls, backward passes and updates, and reads its loss."""
 
-import functools
-from collections.abc import Callable
 from threading import get_ident
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import paddle
+from paddle.jit.dy2static.program_translator import StaticFunction
 
-from trainmend.lookout.counting import count_backward, count_call
-from trainmend.lookout.places import without_our_frames
+from trainmend.frameworks.paddle.lookout.static_steps import StaticSteps
+from trainmend.frameworks.paddle.lookout.wrapping import Function, hide_from_to_static, wrap
+from trainmend.language import Text
+from trainmend.lookout.counting import Steps
+from trainmend.lookout.idle_gpu import Build
+from trainmend.lookout.losses import Arrival
 from trainmend.lookout.post import Post
 
-_Function = Callable[..., Any]
+if TYPE_CHECKING:
+    from trainmend.lookout.first_nan import FirstNan
+
+_core: Any = paddle.base.core
+_MOVE = Text('paddle.set_device("gpu") before it is built', 'paddle.set_device("gpu")，再构建模型')
 
 
-def _outermost(
-    real: _Function,
-    inside: set[int],
-    before: Callable[..., None] | None = None,
-    after: Callable[..., None] | None = None,
-) -> _Function:
-    """`inside` holds the threads that are in such a call already."""
+def _holds_a_card() -> bool:
+    cuda = paddle.device.cuda
+    return paddle.is_compiled_with_cuda() and any(map(cuda.memory_reserved, range(cuda.device_count())))
 
-    @functools.wraps(real)
-    def call(*args: Any, **kwargs: Any) -> Any:
+
+def _sent_to_the_host(loss: Any) -> Arrival:
+    copy = loss.detach()._copy_to(_core.CUDAPinnedPlace(), False)
+    done = paddle.device.Event()
+    done.record()
+    return lambda: float(copy.item()) if done.query() else None
+
+
+class _PaddleSteps:
+    def __init__(self, steps: Steps, finder: "FirstNan | None") -> None:
+        self._steps, self._finder = steps, finder
+        self.static = StaticSteps(steps)
+        self.in_backward: set[int] = set()
+        self._unscaled: list[Any] = []  # what a GradScaler has been given since the last pass
+
+    def call(self, real: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # Ranks call a data transform, which has neither weights nor parts, unequally often.
+        state = vars(model)
+        is_model = isinstance(model, StaticFunction) or state.get("_sub_layers") or state.get("_parameters")
+        is_forward = (
+            paddle.is_grad_enabled() and paddle.in_dynamic_mode() and get_ident() not in self.in_backward
+        )
+        self._steps.called(bool(is_model and is_forward))
+        return self.look(real, model, *args, **kwargs) if self._finder else real(model, *args, **kwargs)
+
+    def look(self, real: Function, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        steps, finder, result = self._steps, self._finder, None
+        is_wanted = isinstance(layer, paddle.nn.Layer) and paddle.in_dynamic_mode() and not steps.losses.said
+        if not finder or not is_wanted or get_ident() in self.in_backward:
+            return real(layer, *args, **kwargs)
+        steps.guarded("find-nan", finder.entering, layer, (args, kwargs))
         try:
-            if (thread := get_ident()) in inside:
-                return real(*args, **kwargs)
-            if before:
-                before(*args)
-            try:
-                inside.add(thread)
-                result = real(*args, **kwargs)
-            finally:
-                inside.discard(thread)
-            if after:
-                after(*args)
-        except BaseException as error:
-            error.__traceback__ = without_our_frames(error.__traceback__)
-            raise
+            result = real(layer, *args, **kwargs)
+        finally:
+            steps.guarded("find-nan", finder.left, result)
         return result
 
-    return call
+    def backward(self, real: Function, outputs: Any, /, *args: Any) -> Any:
+        return self._ended(real(outputs, *args), outputs, probe=False)
+
+    def grad(self, real: Function, outputs: Any, /, *args: Any) -> Any:
+        return self._ended(real(outputs, *args), outputs, probe=True)
+
+    def update(self, real: Function, /, *args: Any, **kwargs: Any) -> Any:
+        result = real(*args, **kwargs)
+        if paddle.in_dynamic_mode():
+            self._steps.post.vitals.updates += 1
+        elif real.__name__ == "minimize":
+            self._steps.guarded(
+                "static graph", self.static.minimizing, args[1] if args[1:] else kwargs["loss"]
+            )
+        return result
+
+    def scale(self, real: Function, scaler: Any, var: Any) -> Any:
+        scaled = real(scaler, var)
+        if isinstance(var, _core.eager.Tensor) and var.size == 1 and len(self._unscaled) < 2:
+            self._unscaled.append(var.detach())
+        return scaled
+
+    def _ended(self, result: Any, outputs: Any, probe: bool) -> Any:
+        self._steps.guarded("losses", self._read_loss, outputs, probe)
+        self._steps.backward_ended()
+        return result
+
+    def _read_loss(self, outputs: Any, probe: bool) -> None:
+        steps, unscaled = self._steps, self._unscaled
+        loss = unscaled[0] if len(unscaled) == 1 else outputs[0]
+        may_be_scaled = len(unscaled) > 1 if unscaled else loss.dtype == paddle.float16
+        unscaled.clear()
+        is_wanted = steps.losses.wants(probe)
+        if not loss._is_initialized():
+            return
+        place = loss.place
+        steps.computed(on_cpu := place.is_cpu_place())
+        if is_wanted and loss.size == 1 and loss.is_dense():
+            if on_cpu or self._finder:
+                steps.losses.note(loss.item().real, may_be_scaled)
+            elif place.is_gpu_place():
+                steps.losses.note(_sent_to_the_host(loss), may_be_scaled)
 
 
 def install(post: Post) -> None:
-    in_layer: set[int] = set()
-    in_backward: set[int] = set()
+    cuda = (
+        paddle.version.cuda()
+        if paddle.is_compiled_with_cuda() and not paddle.is_compiled_with_rocm()
+        else None
+    )
+    steps = Steps(post, Build(f"Paddle {paddle.__version__}", cuda, _MOVE, _holds_a_card))
+    finder = None
+    if post.find_nan:
+        from trainmend.frameworks.paddle.lookout.nan_toolkit import PaddleToolkit
+
+        finder = steps.find_nan_with(PaddleToolkit())
+    counter = _PaddleSteps(steps, finder)
+    hide_from_to_static()
+    in_model: set[int] = set()
+    wrap(paddle.nn.Layer, "__call__", counter.call, in_model, inner=counter.look if finder else None)
+    wrap(StaticFunction, "__call__", counter.call, in_model)
+    wrap(paddle.static.Executor, "run", counter.static.run, in_model)
+    wrap(_core.eager, "run_backward", counter.backward, counter.in_backward)
+    wrap(_core.eager, "run_partial_grad", counter.grad, counter.in_backward)
+    wrap(paddle.amp.AmpScaler, "scale", counter.scale, set())
     in_update: set[int] = set()
-
-    def calling(layer: Any, *_: object) -> None:
-        state = layer.__dict__
-        is_model = bool(state.get("_sub_layers") or state.get("_parameters"))
-        count_call(post, is_model and paddle.is_grad_enabled() and get_ident() not in in_backward)
-
-    def updated(*_: object) -> None:
-        if paddle.in_dynamic_mode():
-            post.vitals.updates += 1
-
-    layer, eager, executor = paddle.nn.Layer, paddle.base.core.eager, paddle.static.Executor
-    layer.__call__ = _outermost(layer.__call__, in_layer, before=calling)
-    executor.run = _outermost(executor.run, in_layer, before=lambda *_: count_call(post, False))
-    for name in ("run_backward", "run_partial_grad"):
-        setattr(
-            eager, name, _outermost(getattr(eager, name), in_backward, after=lambda *_: count_backward(post))
-        )
-    base = paddle.optimizer.Optimizer
-    for kind in (base, *base.__subclasses__()):
+    for kind in (paddle.optimizer.Optimizer, *paddle.optimizer.Optimizer.__subclasses__()):
         for name in {"step", "minimize"} & vars(kind).keys():
-            setattr(kind, name, _outermost(vars(kind)[name], in_update, after=updated))
+            wrap(kind, name, counter.update, in_update)

@@ -1,23 +1,42 @@
-"""Counts a PyTorch job's module calls, backward passes and updates."""
+"""Counts a PyTorch job's module calls, backward passes and updates, and reads its loss."""
 
+import functools
 from typing import Any
 
-from torch import is_grad_enabled
+import torch
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
+from torch.jit import ScriptModule
 from torch.nn import Module
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from trainmend.frameworks.torch.doorway import BACKWARD, MODULES, Function
+from trainmend.frameworks.torch.doorway import BACKWARD, MODULES, Function, inside_a_module
+from trainmend.frameworks.torch.lookout.compiled_calls import on_compiled_calls
+from trainmend.frameworks.torch.lookout.loss_reading import Pigeonholes, readable
 from trainmend.frameworks.torch.patching import hide_from_compiler
-from trainmend.frameworks.torch.phases import in_backward
-from trainmend.lookout.counting import count_backward, count_call
+from trainmend.frameworks.torch.phases import in_backward, is_fake
+from trainmend.language import Text
+from trainmend.lookout.counting import Steps
+from trainmend.lookout.idle_gpu import Build
+from trainmend.lookout.places import without_our_frames
 from trainmend.lookout.post import Post
 
+_C: Any = torch._C
+_MOVE = Text('.to("cuda") on the model and on each batch', '.to("cuda") 移动模型和每个 batch')
 
-class _Steps:
-    def __init__(self, post: Post) -> None:
-        self._post = post
-        hide_from_compiler(self._calling, self._backward_ended, self.updated)
+
+def _holds_a_card() -> bool:
+    cuda = torch.cuda
+    return cuda.is_initialized() and any(map(cuda.memory_reserved, range(cuda.device_count())))
+
+
+class _TorchSteps:
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+        self._pigeonholes = Pigeonholes()
+        self._unscaled: list[Tensor] = []  # what a GradScaler has been given since the last pass
+        self._updated_in_a_graph = False
+        hide_from_compiler(self._calling, self._backward_ended, self.updated, steps.guarded)
 
     def around_modules(self, real: Function) -> Function:
         def count_module(module: Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -31,29 +50,86 @@ class _Steps:
         def count_pass(*args: Any, **kwargs: Any) -> Any:
             result = real(*args, **kwargs)
             if not is_dynamo_compiling():
-                self._backward_ended()
+                self._backward_ended(args[0], probe=not kwargs.get("accumulate_grad", True))
             return result
 
         hide_from_compiler(count_pass, with_callees=False)
         return count_pass
 
+    def around_scale(self, real: Function) -> Function:
+        @functools.wraps(real)
+        def scale(scaler: Any, outputs: Any) -> Any:
+            if is_dynamo_compiling():
+                return real(scaler, outputs)
+            self._steps.guarded("losses", self._keep_unscaled, outputs)
+            try:
+                return real(scaler, outputs)
+            except BaseException as error:
+                error.__traceback__ = without_our_frames(error.__traceback__)
+                raise
+
+        hide_from_compiler(scale, with_callees=False)
+        return scale
+
+    def compiled_call(self) -> None:
+        if not inside_a_module():
+            self._steps.called(is_grad_enabled() and not in_backward())
+
+    def compiled_call_ended(self) -> None:
+        self._steps.post.vitals.updates += self._updated_in_a_graph
+        self._updated_in_a_graph = False
+
     def updated(self, *_: object) -> None:
-        if not is_dynamo_compiling():
-            self._post.vitals.updates += 1
+        if is_dynamo_compiling():  # it replays a store; but to read a count would compile anew for each value
+            self._updated_in_a_graph = True
+        else:
+            self._steps.post.vitals.updates += 1
 
     def _calling(self, module: Module) -> None:
         # Ranks call a data transform, which has neither weights nor parts, unequally often.
         state = module.__dict__
-        is_model = bool(state.get("_modules") or state.get("_parameters"))
-        count_call(self._post, is_model and is_grad_enabled() and not in_backward())
+        is_model = isinstance(module, ScriptModule) or bool(state.get("_modules") or state.get("_parameters"))
+        self._steps.called(is_model and is_grad_enabled() and not in_backward() and not is_fake())
 
-    def _backward_ended(self) -> None:
-        if not in_backward():  # a checkpoint runs a pass of its own inside the job's
-            count_backward(self._post)
+    def _backward_ended(self, outputs: Any, probe: bool) -> None:
+        if not in_backward() and not is_fake():  # a checkpoint and a compiler run passes of their own
+            self._steps.guarded("losses", self._read_loss, outputs, probe)
+            self._steps.backward_ended()
+
+    def _keep_unscaled(self, loss: object) -> None:
+        with _C._DisableTorchDispatch(), _C.DisableTorchFunction():
+            if (loss := readable(loss)) is not None and loss.numel() == 1 and len(self._unscaled) < 2:
+                self._unscaled.append(loss.detach())
+
+    def _read_loss(self, outputs: Any, probe: bool) -> None:
+        steps, unscaled = self._steps, self._unscaled
+        with _C._DisableTorchDispatch(), _C.DisableTorchFunction():
+            loss = unscaled[0] if len(unscaled) == 1 else readable(outputs[0]) if outputs else None
+            may_be_scaled = len(unscaled) > 1
+            if loss is not None and not unscaled:
+                may_be_scaled = loss.dtype is torch.float16
+            unscaled.clear()
+            is_wanted = steps.losses.wants(probe)
+            if loss is None:
+                return
+            steps.computed(on_cpu := loss.is_cpu)
+            if is_wanted and loss.numel() == 1:
+                if on_cpu or steps.post.find_nan:
+                    steps.losses.note(loss.item(), may_be_scaled)
+                elif loss.is_cuda:
+                    steps.losses.note(self._pigeonholes.send(loss), may_be_scaled)
 
 
 def install(post: Post) -> None:
-    steps = _Steps(post)
-    MODULES.add(steps.around_modules)
-    BACKWARD.add(steps.around_backward)
-    register_optimizer_step_post_hook(steps.updated)
+    steps = Steps(post, Build(f"PyTorch {torch.__version__}", torch.version.cuda, _MOVE, _holds_a_card))
+    counter = _TorchSteps(steps)
+    MODULES.add(counter.around_modules)
+    BACKWARD.add(counter.around_backward)
+    register_optimizer_step_post_hook(counter.updated)
+    on_compiled_calls(counter.compiled_call, counter.compiled_call_ended)
+    scaler: Any = torch.amp.GradScaler
+    scaler.scale = counter.around_scale(scaler.scale)
+    if post.find_nan:
+        from trainmend.frameworks.torch.lookout.nan_toolkit import TorchToolkit, around_every_module
+
+        MODULES.add(around_every_module(steps, steps.find_nan_with(TorchToolkit())), inner_too=True)
