@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 from trainmend.diagnosis import diagnose
 from trainmend.diagnosis.result import Diagnosis
 from trainmend.language import Language, choose_language
-from trainmend.logs import Log, find_logs, read_facts
+from trainmend.logs import Log, read_facts
+from trainmend.run.stored.sources import Sources
 
 if TYPE_CHECKING:
     from trainmend.forecast.result import Plan
 
 
 def explain(text_or_path: str | os.PathLike[str], *, lang: Language | None = None) -> Diagnosis:
-    """Say why a training run failed, from its log: the text itself, a file, or a folder of files.
+    """Say why a training run failed, from its log: the text itself, a file, a folder, or a `--run-dir`.
 
     A string is a path if it names something that exists, or if it looks like nothing but a file's name, so
     that a mistyped name is an error and not a log with nothing in it. `lang` defaults to the locale's.
@@ -25,10 +26,10 @@ def explain(text_or_path: str | os.PathLike[str], *, lang: Language | None = Non
     'disk.full'
     """
     if isinstance(text_or_path, str) and not _names_a_file(text_or_path):
-        logs = [Log.from_text(text_or_path)]
+        facts = read_facts([Log.from_text(text_or_path)])
     else:
-        logs = find_logs([Path(text_or_path)])
-    return diagnose(read_facts(logs), choose_language(lang))
+        facts = Sources([Path(text_or_path)]).facts()
+    return diagnose(facts, choose_language(lang))
 
 
 def plan(

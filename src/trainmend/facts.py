@@ -7,7 +7,10 @@ A log gives `Facts`. Whoever watched the job run adds what no log line says:
 
 from collections.abc import Container, Mapping
 from enum import Enum, auto
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from trainmend.watched import Watched
 
 Framework = Literal["pytorch", "paddle", "mindspore", "tensorflow", "jax"]
 
@@ -253,6 +256,7 @@ class Facts:
         self.stacks: list[Stack] = []
         self.last_lines: list[Source] = []  # one for each log
         self.job: Job | None = None
+        self.watched: Watched | None = None
         self._by_kind: dict[Kind, list[Fact]] = {}
 
     def add(self, facts: list[Fact]) -> None:

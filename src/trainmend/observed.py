@@ -94,6 +94,7 @@ class Skipped:
     error: str  # the exception's name and message
     place: Place | None = None
     action: Literal["left-out", "mended", "replaced"] = "left-out"
+    rank: int | None = None
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from trainmend.errors import TrainmendError
 from trainmend.language import Language, Text, choose_language
 
 if TYPE_CHECKING:
-    from trainmend.logs import Log
     from trainmend.render.outline import Outline
+    from trainmend.run.stored.sources import Sources
 
 _LOG_OR_CAUSE = Text(
     "give a log (a file, a folder, or - for standard input), or else --cause NAME",
@@ -26,7 +26,9 @@ def register(subparsers: Subparsers) -> None:
         help="say why a training run failed, from its log",
         description="Say why a training run failed. All the logs given are read as one run.",
     )
-    parser.add_argument("logs", nargs="*", metavar="LOG", help="a file, a folder, or - for standard input")
+    parser.add_argument(
+        "logs", nargs="*", metavar="LOG", help="a file, a folder, a run's --run-dir, or - for standard input"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument(
@@ -56,7 +58,7 @@ def _answer(args: argparse.Namespace) -> int:
     if args.cause is not None:
         answer, shown = _cause(args.cause, language)
     else:
-        answer, shown = (_redacted if args.redact else _diagnosis)(_logs(args), language)
+        answer, shown = (_redacted if args.redact else _diagnosis)(_sources(args), language)
     if args.html:
         write_html(args.html, shown)
     if args.json:
@@ -72,40 +74,39 @@ def _answer(args: argparse.Namespace) -> int:
     return 0
 
 
-def _logs(args: argparse.Namespace) -> list["Log"]:
-    from trainmend.logs import Log, find_logs
+def _sources(args: argparse.Namespace) -> "Sources":
+    from trainmend.logs import Log
+    from trainmend.run.stored.sources import Sources
 
-    logs = find_logs(Path(name) for name in args.logs if name != "-")
-    inputs = [log.path for log in logs]
+    sources = Sources(Path(name) for name in args.logs if name != "-")
+    inputs = [log.path for log in sources.logs]
     if "-" in args.logs:
-        logs.append(Log.from_stdin())
+        sources.logs.append(Log.from_stdin())
         inputs.append(Path("/dev/stdin"))  # it may be redirected from the very file
     if args.html:
         refuse_to_overwrite(args.html, inputs)
-    return logs
+    return sources
 
 
-def _diagnosis(logs: list["Log"], language: Language) -> tuple[Any, "Outline"]:
+def _diagnosis(sources: "Sources", language: Language) -> tuple[Any, "Outline"]:
     from trainmend.diagnosis import diagnose
-    from trainmend.logs import read_facts
     from trainmend.render import outline
 
-    diagnosis = diagnose(read_facts(logs), language)
+    diagnosis = diagnose(sources.facts(), language)
     return diagnosis, outline(diagnosis)
 
 
-def _redacted(logs: list["Log"], language: Language) -> tuple[Any, "Outline"]:
+def _redacted(sources: "Sources", language: Language) -> tuple[Any, "Outline"]:
     from trainmend.diagnosis import diagnose
     from trainmend.diagnosis.background import background
     from trainmend.diagnosis.page import describe
-    from trainmend.logs import read_facts
     from trainmend.render.redaction import Redactor
     from trainmend.render.report import report_outline
 
     redactor = Redactor()
     redactor.learn_this_machine()
-    redactor.learn("\n".join(log.name for log in logs))
-    facts = read_facts(logs, onlooker=redactor.learn)
+    redactor.learn("\n".join(log.name for log in sources.logs))
+    facts = sources.facts(onlooker=redactor.learn)
     private = diagnose(facts, language)
     diagnosis, context = redactor.redact(
         (private, background(facts)), public=describe(private.cause, language)

@@ -4,6 +4,8 @@ facts.job = Job(signal=9, framework="pytorch", command=("train.py",))  # optiona
 diagnosis = diagnose(facts, "en")
 """
 
+from typing import TYPE_CHECKING
+
 from trainmend.diagnosis.advice import applicable
 from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.catalogue import CAUSES
@@ -15,6 +17,9 @@ from trainmend.diagnosis.result import Alternative, Diagnosis, Evidence, Harmles
 from trainmend.diagnosis.rules import decide
 from trainmend.facts import Facts
 from trainmend.language import Language
+
+if TYPE_CHECKING:
+    from trainmend.observed import Observed
 
 _MOST_EVIDENCE = 5
 _MOST_FIXES = 4
@@ -29,7 +34,11 @@ def diagnose(facts: Facts, language: Language) -> Diagnosis:
     checks = applicable([*filter(None, [finding.check]), *cause.checks, LOOK_IN_THE_DEBUGGER], case, language)
     futile = [*finding.will_not_help, *(cause.will_not_help if finding.usual_fixes else ())]
     raised = failure.raised if failure else None
-    frame = failure.users_frame if failure else None
+    observed = None
+    if facts.watched:
+        from trainmend.diagnosis.observations import observations
+
+        observed = observations(facts.watched, finding, language)
     return Diagnosis(
         cause=cause.name,
         confidence=finding.confidence,
@@ -38,10 +47,8 @@ def diagnose(facts: Facts, language: Language) -> Diagnosis:
         summary=(finding.summary or cause.summary).in_language(language),
         notes=tuple(note.in_language(language) for note in finding.notes or [cause.meaning]),
         exception=f"{raised.name}: {raised.message}".removesuffix(": ") if raised else None,
-        location=Location(frame.path, frame.line, frame.function or None, frame.code or None)
-        if frame
-        else None,
-        evidence=_evidence(finding, case),
+        location=_location(finding, case),
+        evidence=_evidence(finding, case) or _stacks(observed),
         harmless=tuple(
             Harmless(source.file, source.line, source.text, reason.in_language(language))
             for source, reason in find_harmless(case, finding)
@@ -53,7 +60,23 @@ def diagnose(facts: Facts, language: Language) -> Diagnosis:
         ),
         check=checks[0] if checks and finding.alternatives else None,
         language=language,
+        observed=observed,
     )
+
+
+def _location(finding: Finding, case: Case) -> Location | None:
+    if place := finding.place:
+        return Location(place.file, place.line, place.function or None, place.code or None)
+    frame = case.failure.users_frame if case.failure and not finding.stands_alone else None
+    return Location(frame.path, frame.line, frame.function or None, frame.code or None) if frame else None
+
+
+def _stacks(observed: "Observed | None") -> tuple[Evidence, ...]:
+    """A hang leaves no line in a log, so its evidence is the lines at which the ranks stand."""
+    places = (place for group in reversed(observed.ranks if observed else ()) for place in group.stack[:1])
+    return tuple(dict.fromkeys(Evidence(place.file, place.line, place.code) for place in places))[
+        :_MOST_EVIDENCE
+    ]
 
 
 def _evidence(finding: Finding, case: Case) -> tuple[Evidence, ...]:

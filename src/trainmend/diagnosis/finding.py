@@ -1,11 +1,15 @@
 """What a rule concludes, still in both languages."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from trainmend.diagnosis.catalogue.cause import Advice
 from trainmend.diagnosis.result import Confidence
 from trainmend.facts import Fact, Source
 from trainmend.language import Text
+
+if TYPE_CHECKING:
+    from trainmend.observed import Place
 
 
 @dataclass
@@ -22,6 +26,7 @@ class Finding:
     alternatives: dict[str, Text] = field(default_factory=dict)  # likeliest first
     check: Advice | None = None  # in place of the cause's
     rank: int | None = None  # in place of the one that the failure points to
+    place: "Place | None" = None  # likewise
     usual_fixes: bool = True  # whether the catalogue's advice applies as well
     stands_alone: bool = False  # it does not rest on the failure that the log shows
 

@@ -1,10 +1,13 @@
 """The answer, in one language. These types and their fields are public: the JSON mirrors them."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from trainmend.facts import Framework
 from trainmend.language import Language
+
+if TYPE_CHECKING:
+    from trainmend.observed import Observed
 
 Confidence = Literal["certain", "likely", "possible"]
 
@@ -74,3 +77,4 @@ class Diagnosis:
     alternatives: tuple[Alternative, ...]
     check: Fix | None  # what tells the cause from its alternatives
     language: Language
+    observed: "Observed | None" = None  # only of a job that `run` watched

@@ -33,6 +33,8 @@ def weigh_signs(facts: Facts) -> Signs:
         is_over = was_survived(sign, found, facts)
         signs[1 if is_over else 2 if sign.weight is Weight.WARNED else 0].append(sign)
     standing = signs.standing
+    if facts.watched and facts.watched.first_log:
+        standing[:] = _from_the_first_rank(found, standing, facts.watched.first_log)
     standing.sort(key=_root_first)
     candidates = [*standing[1:], *signs.unheeded]
     while standing and (deeper := _explanation(standing[0], candidates)):
@@ -53,6 +55,15 @@ def weigh_signs(facts: Facts) -> Signs:
         )
         standing[0] = root._replace(error=next(sequels, ()))
     return signs
+
+
+def _from_the_first_rank(found: list[Sign], standing: list[Sign], log: str) -> list[Sign]:
+    """Where the order of the failures is known, the other ranks' exceptions only follow from the first."""
+    own = [sign for sign in found if sign.source.file == log and sign.weight > Weight.WARNED]
+    others = [sign for sign in standing if sign.source.file != log]
+    if any(sign.weight > Weight.VAGUE for sign in own):
+        others = [sign for sign in others if not sign.error and sign.weight > Weight.ECHO]
+    return own + others
 
 
 def _root_first(sign: Sign) -> tuple[int, ...]:

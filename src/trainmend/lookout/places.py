@@ -25,9 +25,12 @@ def is_users(file: str) -> bool:
     return not (installed or made_up or is_launcher or file.startswith((_OURS, _STANDARD)))
 
 
+def place_at(file: str, line: int, function: str) -> Place:
+    return Place(file, line, function, linecache.getline(file, line).strip()[:_LONGEST_LINE])
+
+
 def place_of(frame: FrameType, line: int | None = None) -> Place:
-    file, line = frame.f_code.co_filename, line or frame.f_lineno or 0
-    return Place(file, line, frame.f_code.co_name, linecache.getline(file, line).strip()[:_LONGEST_LINE])
+    return place_at(frame.f_code.co_filename, line or frame.f_lineno or 0, frame.f_code.co_name)
 
 
 def users_frame(frame: FrameType | None = None) -> FrameType | None:

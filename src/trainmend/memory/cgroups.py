@@ -15,6 +15,7 @@ class _Names(NamedTuple):
 
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_MACHINE = Path("/proc/vmstat")
 _VERSION_1 = _Names(
     "/sys/fs/cgroup/memory",
     "memory.limit_in_bytes",
@@ -35,21 +36,27 @@ def figures(path: Path) -> dict[str, int]:
 
 def memory_left() -> list[int]:
     """Under each limit that applies. The page cache counts as free."""
-    left = []
+    return [limit - used for used, limit in usages() if limit is not None]
+
+
+def usages() -> list[tuple[int, int | None]]:
+    """What each group uses, less its page cache, and its limit. Ours comes first."""
+    found = []
     for folder, names in _groups():
-        with contextlib.suppress(OSError, ValueError):  # no such group here, or no limit
-            spare = int((folder / names.limit).read_text()) - int((folder / names.usage).read_text())
+        with contextlib.suppress(OSError, ValueError):  # no such group here
+            limit, used = ((folder / name).read_text().strip() for name in (names.limit, names.usage))
             stat = figures(folder / "memory.stat")
-            left.append(spare + sum(stat.get(kind, 0) for kind in names.cache))
-    return left
+            cache = sum(stat.get(kind, 0) for kind in names.cache)
+            found.append((int(used) - cache, int(limit) if limit.isdecimal() else None))
+    return found
 
 
-def oom_kills() -> int:
-    """How often the kernel has killed for memory, in the nearest group that counts it."""
-    for folder, names in _groups():
-        with contextlib.suppress(OSError):
-            return figures(folder / names.events).get("oom_kill", 0)
-    return 0
+def oom_kills() -> int | None:
+    """How often the kernel has killed for memory: in the nearest group that counts it, or on the machine."""
+    for path in (*(folder / names.events for folder, names in _groups()), _MACHINE):
+        with contextlib.suppress(OSError, KeyError):
+            return figures(path)["oom_kill"]
+    return None
 
 
 def _groups() -> Iterator[tuple[Path, _Names]]:

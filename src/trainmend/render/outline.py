@@ -56,10 +56,15 @@ def outline(diagnosis: Diagnosis) -> Outline:
     files = {cited.file for cited in diagnosis.evidence} | {cited.file for cited in diagnosis.harmless}
     place = _FILE_AND_LINE if len(files) > 1 else _LINE
 
-    check = diagnosis.check
+    check, observed, seen = diagnosis.check, diagnosis.observed, {}
+    if observed:
+        from trainmend.render.observed import sections as observed_sections
+
+        seen = observed_sections(observed, language)
     sections = {
-        _YOUR_CODE: _location(diagnosis),
-        _EVIDENCE: _evidence(diagnosis),
+        _YOUR_CODE: [] if observed and observed.ranks else _location(diagnosis),
+        _EVIDENCE: [] if observed and observed.ranks else _evidence(diagnosis),
+        **seen,
         FIXES: [
             Item(f"{number}.", with_effect(fix.text, fix.changes_results, language), fix.code)
             for number, fix in enumerate(diagnosis.fixes, 1)

@@ -34,6 +34,10 @@ class Capture:
                 self.stdout = self.stderr if merged else None  # two pipes would reorder the lines
 
     @property
+    def is_a_file(self) -> bool:
+        return self._file is not None
+
+    @property
     def needs_guests(self) -> bool:
         return self._file is None and self._relay is None
 

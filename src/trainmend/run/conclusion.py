@@ -1,37 +1,27 @@
-"""From how a job ended to what the user is told."""
+"""From how a job ended, or hung, to what the user is told."""
 
 from collections.abc import Sequence
 
 from trainmend.diagnosis import diagnose
 from trainmend.diagnosis.result import Diagnosis
-from trainmend.facts import Job, Refusal
+from trainmend.facts import Refusal
 from trainmend.language import Language
-from trainmend.logs import Log, read_facts
+from trainmend.logs import Log
 from trainmend.run.records import Record
-from trainmend.run.supervisor import Ending
+from trainmend.run.stored.folder import Part
+from trainmend.run.stored.reading import facts_of, stderr_of
 
 _MEMORY_CAUSES = ("gpu-memory.activations", "gpu-memory.model-state", "host-memory.exhausted")
 
 
-def conclude(
-    ending: Ending, words: Sequence[str], budget: int | None, language: Language
-) -> tuple[Diagnosis, Refusal | None]:
-    record = ending.main_record()
-    logs = [Log.from_text(ending.stderr, "stderr"), Log.from_text(ending.crashes, "stacks")]
-    facts = read_facts(logs, allow_empty=True)
-    facts.job = job = Job(
-        status=ending.status if ending.status >= 0 else None,
-        signal=-ending.status if ending.status < 0 else None,
-        oom_killed=ending.oom_killed,
-        framework=record.framework,
-        command=tuple(words),
-        budget=budget,
-        squeezed=record.device == "cuda" and not record.declined,
-    )
+def conclude(parts: Sequence[Part], stderr: str, language: Language) -> tuple[Diagnosis, Refusal | None]:
+    """The first of the `parts` is this node's, and `stderr` is what its job printed."""
+    facts = facts_of(parts, [Log.from_text(stderr, "stderr"), *map(stderr_of, parts[1:])])
     diagnosis = diagnose(facts, language)
-    refusal = _refusal(ending.records, budget, diagnosis.cause in _MEMORY_CAUSES) if budget else None
-    if refusal:
-        facts.job = job._replace(refusal=refusal)
+    budget, records = parts[0].node.budget, [process.record for process in parts[0].processes]
+    refusal = _refusal(records, budget, diagnosis.cause in _MEMORY_CAUSES) if budget else None
+    if refusal and facts.job:
+        facts.job = facts.job._replace(refusal=refusal)
         diagnosis = diagnose(facts, language)
     return diagnosis, refusal
 

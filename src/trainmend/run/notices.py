@@ -88,8 +88,9 @@ def line(text: Text, language: Language) -> str:
     return "".join(char if char.isprintable() else " " for char in text.in_language(language))
 
 
-def say(text: Text, language: Language) -> None:
+def say(text: Text, language: Language, on_a_new_line: bool = False) -> None:
     """Write past `sys.stderr`, which the job may have pointed at a file of its own."""
     encoding = sys.__stderr__.encoding if sys.__stderr__ else "utf-8"
     with contextlib.suppress(OSError):
-        os.write(2, f"trainmend: {line(text, language)}\n".encode(encoding, "backslashreplace"))
+        start = "\n" * on_a_new_line  # a progress bar may have stopped half way
+        os.write(2, f"{start}trainmend: {line(text, language)}\n".encode(encoding, "backslashreplace"))

@@ -6,12 +6,26 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 
 _NAMES = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU", "SIGURG")
 _FORWARDED = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _BROADCAST_SECONDS = 0.05  # Slurm and systemd signal a job's processes one by one
+
+
+@contextlib.contextmanager
+def deaf() -> Iterator[None]:
+    """A thread or a process that is started here takes none of the signals that we pass on."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class _Witness:
@@ -21,13 +35,10 @@ class _Witness:
     """
 
     def __init__(self) -> None:
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
-        try:
+        with deaf():
             self._process = subprocess.Popen(
                 ["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def received(self) -> set[int]:
         lines = Path(f"/proc/{self._process.pid}/status").read_bytes().splitlines()
@@ -41,7 +52,8 @@ class _Witness:
 class Forwarder:
     """Make one before the job starts, and let it `wait` for the job."""
 
-    def __init__(self) -> None:
+    def __init__(self, heard: Callable[[int], None]) -> None:
+        self._heard = heard
         self._job: subprocess.Popen[bytes] | None = None
         self._waiting: list[int] = []
         self._broadcast: set[int] = set()
@@ -64,6 +76,7 @@ class Forwarder:
         return status
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
+        self._heard(number)
         self._waiting.append(number)
         if not self._busy:
             self._forward()

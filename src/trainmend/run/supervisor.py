@@ -1,21 +1,32 @@
 """Starts the job with a guest in each of its Python processes, and waits for it."""
 
 import os
+import signal
 import subprocess
-import tempfile
+import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainmend.errors import TrainmendError
 from trainmend.language import Text
-from trainmend.memory.cgroups import oom_kills
 from trainmend.run import tail
 from trainmend.run.capture import Capture
-from trainmend.run.records import ORDERS, Orders, Record, read_records
-from trainmend.run.signals import Forwarder
+from trainmend.run.records import ORDERS, Orders
+from trainmend.run.signals import Forwarder, deaf
+from trainmend.run.station import Station
 
+if TYPE_CHECKING:
+    from trainmend.run.announcer import Announcer
+    from trainmend.run.stored.folder import Part
+    from trainmend.run.watching.watcher import Watcher
+
+HUNG = 124  # the exit status, as timeout(1) has it
 _STARTUP = Path(__file__).with_name("startup")
+_LAST_LOOK = 30  # seconds; the folder may be on a file system that hangs
+_OTHER_NODES = 2  # seconds in which they may still say how their ranks ended
 _CANNOT_START = Text("cannot start {program}: {reason}", "无法启动 {program}：{reason}")
 
 
@@ -25,46 +36,83 @@ class Ending:
 
     status: int  # negative for a signal
     stderr: str
-    crashes: str  # Python's stacks at a fatal signal
-    records: list[Record]
-    oom_killed: bool
-    refused: bool  # the budget could not be met
+    parts: "list[Part]"  # this node's first
 
-    def main_record(self) -> Record:
-        """That of the training process which took the most, rather than a launcher's or a loader's."""
-        return max(
-            self.records,
-            key=lambda record: (bool(record.device), record.on_gpu, bool(record.framework), record.peak or 0),
-            default=Record(),
+
+class Supervisor:
+    def __init__(self, station: Station, orders: Orders) -> None:
+        self._station = station
+        self.capture = Capture(station.folder)
+        folder = str(station.folder) if station.has_folder else ""
+        self._orders = replace(
+            orders, folder=folder, interval=station.interval, copy_stderr=self.capture.needs_guests
         )
+        self._over = threading.Event()
+        self._watcher: Watcher | None = None
 
-
-def supervise(command: Sequence[str], orders: Orders) -> Ending:
-    with tempfile.TemporaryDirectory(prefix="trainmend-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        capture = Capture(folder)
-        environment = _environment(replace(orders, folder=name, copy_stderr=capture.needs_guests))
-        kills = oom_kills()
-        signals = Forwarder()
+    def run(self, command: Sequence[str], announcer: "Announcer") -> int:
+        """The job's own status."""
+        node, capture = self._station.node, self.capture
+        signals = Forwarder(self._note_signal)
         try:
             job = subprocess.Popen(
-                command, env=environment, stdout=capture.stdout, stderr=capture.stderr, close_fds=False
+                command,
+                env=_environment(self._orders),
+                stdout=capture.stdout,
+                stderr=capture.stderr,
+                close_fds=False,
             )
         except OSError as error:
             raise TrainmendError(_CANNOT_START.fill(program=command[0], reason=error.strerror)) from error
         finally:
             capture.job_started()
+        node.pid = job.pid
+        watch = threading.Thread(target=self._watch, args=(announcer,), daemon=True)
+        with deaf():
+            watch.start()
         status = signals.wait(job)
+        ended = time.time()
+        self._over.set()
+        watch.join(_LAST_LOOK)
+        node.status, node.ended = status, ended
         capture.drain()
-        records = read_records(folder)
-        return Ending(
-            status=status,
-            stderr=capture.text().decode(errors="replace") if status else "",
-            crashes=tail.read(folder / tail.CRASH_LOG).decode(errors="replace"),
-            records=records,
-            oom_killed=oom_kills() > kills,
-            refused=any(record.smallest for record in records),
-        )
+        return HUNG if node.stopped else status
+
+    def ending(self, status: int) -> Ending:
+        from trainmend.run.stored.folder import Reader, parts_under
+
+        station, reader = self._station, Reader()
+        stderr = self.capture.text() if status or station.shared else b""
+        if station.shared and self.capture.is_a_file:
+            tail.append(station.folder / tail.STDERR_LOG, stderr)
+        station.publish(now=True)
+        own = reader.own_part(station.folder, station.node)
+        own.hang = self._watcher.hang if self._watcher else None
+        parts, deadline = [own], time.monotonic() + _OTHER_NODES
+        while status and station.shared:
+            parts = reader.run(parts_under(station.shared), own)
+            if all(part.node.ended for part in parts) or time.monotonic() > deadline:
+                break
+            time.sleep(0.2)
+        if status and any(part.node.stopped for part in parts):  # its ranks ended because another node's did
+            status = HUNG
+        return Ending(status, stderr.decode(errors="replace"), parts)
+
+    def _watch(self, announcer: "Announcer") -> None:
+        if not self._station.has_folder:
+            announcer.blinded()
+        elif not self._over.wait(0.3):  # the job has the machine to itself while it starts
+            try:
+                from trainmend.run.watching.watcher import Watcher
+
+                self._watcher = Watcher(self._station, self._orders, announcer)
+                self._watcher.keep_watch(self._over.wait)
+            except Exception as error:
+                announcer.failed(error)
+
+    def _note_signal(self, number: int) -> None:
+        if signal.Signals(number).name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT"):
+            self._station.node.signalled = self._station.node.signalled or time.time()
 
 
 def _environment(orders: Orders) -> dict[str, str]:

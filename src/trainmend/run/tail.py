@@ -6,7 +6,6 @@ from pathlib import Path
 from trainmend.sizes import MIB
 
 STDERR_LOG = "stderr.log"
-CRASH_LOG = "crashes.log"
 LIMIT = 16 * MIB
 
 
@@ -20,4 +19,4 @@ def append(path: Path, data: bytes) -> None:
 
 
 def read(path: Path) -> bytes:
-    return b"".join(part.read_bytes() for part in (path.with_suffix(".older"), path) if part.exists())
+    return b"".join(part.read_bytes() for part in (path.with_suffix(".older"), path) if part.is_file())

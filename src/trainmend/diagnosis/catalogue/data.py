@@ -218,8 +218,10 @@ CAUSES = (
         fixes=(
             LOAD_IN_THE_MAIN_PROCESS,
             Advice(
-                Text("While it hangs, see where a worker is.", "卡住时查看加载进程停在哪里。"),
-                "py-spy dump --pid PID",
+                Text(
+                    "Have the next hang show where the worker is.", "下次卡住时，让它报告加载进程停在哪里。"
+                ),
+                "trainmend run SCRIPT",
             ),
         ),
     ),

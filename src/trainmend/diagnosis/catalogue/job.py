@@ -152,6 +152,29 @@ CAUSES = (
         ),
     ),
     Cause(
+        "job.hung",
+        Text("The job stopped making progress.", "任务停止了推进。"),
+        Text(
+            "It waits for something that never comes, or is in a loop that never ends, and no other rank or "
+            "data loader is why.",
+            "它在等待一个永远不会到来的东西，或陷入了死循环，而且原因不在其他 rank 或数据加载器。",
+        ),
+        fixes=(
+            Advice(
+                Text(
+                    "Find what that line waits for, or why it does not end.",
+                    "查明那一行在等什么，或者为什么结束不了。",
+                )
+            ),
+            Advice(
+                Text(
+                    "If that work is only slow, allow it more time with --hang-after.",
+                    "如果只是这项工作本身很慢，请用 --hang-after 放宽时间。",
+                )
+            ),
+        ),
+    ),
+    Cause(
         "job.killed",
         Text("The job was stopped from outside.", "任务被外部终止。"),
         Text(

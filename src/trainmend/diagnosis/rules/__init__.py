@@ -54,6 +54,14 @@ def decide(case: Case) -> Finding:
         from trainmend.diagnosis.rules import budget
 
         return budget.refused(case, case.job.refusal)
+    if seen := case.facts.watched:
+        from trainmend.diagnosis.rules import watched
+
+        return watched.add_to(watched.by_ranks(case, seen) or _by_log(case), case, seen)
+    return _by_log(case)
+
+
+def _by_log(case: Case) -> Finding:
     if case.facts.job:
         from trainmend.diagnosis.rules import process
 

@@ -16,7 +16,7 @@ def _start_guest(startup: str) -> None:
     if spec and spec.loader:
         sys.modules["trainmend"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["trainmend"])
-        importlib.import_module("trainmend.run.guest").start()
+        importlib.import_module("trainmend.run.inside.guest").start()
 
 
 def _run_their_sitecustomize() -> None:

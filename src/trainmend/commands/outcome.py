@@ -1,0 +1,153 @@
+"""What `trainmend run` says and writes when its job hangs, and when it ends."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainmend.commands.options import write_file, write_html
+from trainmend.errors import TrainmendError
+from trainmend.language import Language, Text
+from trainmend.run import notices
+from trainmend.run.announcer import Announcer
+from trainmend.run.records import REFUSED
+from trainmend.run.station import Station
+from trainmend.run.supervisor import Ending, Supervisor
+from trainmend.sizes import format_size
+
+if TYPE_CHECKING:
+    from trainmend.diagnosis.result import Diagnosis
+    from trainmend.facts import Refusal
+    from trainmend.run.stored.folder import Part
+
+_GOES_ON = Text(
+    "the job is left running. With --on-hang stop it would be ended here.",
+    "任务仍在运行。加上 --on-hang stop 可以在此时结束它。",
+)
+_STOPPING = Text("ending the job, as --on-hang stop asks.", "按照 --on-hang stop 的要求，正在结束任务。")
+_HAD_HUNG = Text("the job had hung ({cause}). {summary}", "任务此前已卡住（{cause}）。{summary}")
+_IN_FULL = Text("for the whole answer: trainmend explain {folder}", "完整的分析：trainmend explain {folder}")
+_NO_RUN_DIR = Text(
+    "the disk of --run-dir is full, so this run is not kept there.",
+    "--run-dir 所在的磁盘已满，本次运行不会保存在那里。",
+)
+
+
+class Outcome:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        station: Station,
+        language: Language,
+        report: Path | None,
+        html: Path | None,
+    ) -> None:
+        self.announcer = Announcer(language, self._hung)
+        self._supervisor, self._station = supervisor, station
+        self._language, self._report, self._html = language, report, html
+        self._status = 0
+        if station.lost_its_run_dir:
+            notices.say(_NO_RUN_DIR, language)
+
+    def conclude(self, status: int) -> int:
+        """Our exit status. Whatever is wrong with us, it stays the job's."""
+        self._status = status
+        with self._guarded():
+            self._ended(self._supervisor.ending(status))
+        return self._status
+
+    def _ended(self, ending: Ending) -> None:
+        from trainmend.run.stored.ranks import main_record, skipped_in
+
+        own = ending.parts[0]
+        is_refused = any(process.record.smallest for process in own.processes)
+        self._status = REFUSED if is_refused else ending.status
+        self.announcer.heard(own.processes)
+        self.announcer.list_skipped(skipped_in(own.processes))
+        failed = self._status not in (0, -signal.SIGINT)
+        if (budget := own.node.budget) and not self._status:
+            self._sum_up(own, budget)
+        if not (failed or self._report or self._html or own.hang):
+            return
+
+        from trainmend.run.conclusion import conclude
+
+        diagnosis, refusal = conclude(ending.parts, ending.stderr, self._language)
+        if refusal:
+            self._status = REFUSED
+        is_old_news = diagnosis.observed and diagnosis.observed.hung_for and self.announcer.has_told_of_a_hang
+        if is_old_news and (own.node.stopped or own.node.signalled):  # the launcher has buried it since
+            notices.say(_HAD_HUNG.fill(cause=diagnosis.cause, summary=diagnosis.summary), self._language)
+        elif failed:
+            self._show(diagnosis)
+        self._write(diagnosis, main_record(own.processes).peak, refusal)
+
+    def _hung(self, parts: "Sequence[Part]") -> None:
+        from trainmend.diagnosis.catalogue import CAUSES
+        from trainmend.run.conclusion import conclude
+        from trainmend.run.stored.ranks import main_record
+
+        with self._guarded():
+            stderr = self._supervisor.capture.text().decode(errors="replace")
+            diagnosis, _ = conclude(parts, stderr, self._language)
+            self._write(diagnosis, main_record(parts[0].processes).peak, None)  # we may be killed with it
+            notices.say(Text(diagnosis.summary, diagnosis.summary), self._language, on_a_new_line=True)
+            self._show(
+                replace(diagnosis, summary=CAUSES[diagnosis.cause].summary.in_language(self._language))
+            )
+        notices.say(_STOPPING if self._station.stops_a_hang else _GOES_ON, self._language)
+
+    def _show(self, diagnosis: "Diagnosis") -> None:
+        from trainmend.render import outline, write_terminal
+
+        # srun gathers the output of all its tasks, and each would say the same.
+        if self._station.shared and os.environ.get("SLURM_PROCID", "0") != "0":
+            notices.say(_IN_FULL.fill(folder=self._station.shared), self._language)
+        elif sys.stderr:
+            with contextlib.suppress(OSError):
+                print(file=sys.stderr)
+                write_terminal(outline(diagnosis), sys.stderr)
+
+    def _write(self, diagnosis: "Diagnosis", peak: int | None, refusal: "Refusal | None") -> None:
+        import json
+
+        from trainmend.render import as_json, outline
+
+        if self._report:
+            smallest = refusal.smallest if refusal and not refusal.at_least else None
+            report = {**as_json(diagnosis), "peak_memory": peak, "smallest_memory": smallest}
+            with self._guarded():
+                write_file(self._report, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
+        if self._html:
+            write_html(self._html, outline(diagnosis))
+
+    def _sum_up(self, own: "Part", budget: int) -> None:
+        from trainmend.run.stored.ranks import main_record
+
+        record = main_record(own.processes)
+        if any(process.record.declined for process in own.processes):
+            return
+        if record.device and record.peak:
+            notice = notices.PEAK.fill(
+                peak=format_size(record.peak), device=record.device, budget=format_size(budget)
+            )
+        elif record.framework not in (None, "pytorch"):
+            notice = notices.OTHER_FRAMEWORK.fill(framework=record.framework)
+        else:
+            notice = notices.NO_TRAINING
+        notices.say(notice, self._language)
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except TrainmendError as error:
+            notices.say(error.message, self._language)
+        except Exception as error:
+            if os.environ.get("TRAINMEND_DEBUG"):
+                raise
+            notices.say(notices.NOT_EXPLAINED.fill(reason=f"{type(error).__name__}: {error}"), self._language)

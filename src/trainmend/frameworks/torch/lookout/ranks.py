@@ -1,0 +1,24 @@
+"""This process's place among the ranks, and how many collective calls it has begun."""
+
+from typing import Any
+
+import torch
+
+from trainmend.lookout.post import Post
+
+
+def install(post: Post) -> None:
+    if torch.distributed.is_available():
+        post.membership, post.collectives = _membership, _collectives
+
+
+def _membership() -> tuple[int, int] | None:
+    if not torch.distributed.is_initialized():
+        return None
+    return torch.distributed.get_rank(), torch.distributed.get_world_size()
+
+
+def _collectives() -> int:
+    """The process groups count for themselves, so DDP's own calls are included and none is wrapped."""
+    groups: list[Any] = list(torch.distributed.distributed_c10d._world.pg_map)
+    return sum(group._get_sequence_number_for_group() for group in groups)

@@ -1,0 +1,89 @@
+"""Puts the memory engine in charge, and writes what it does in the process's record."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from trainmend.memory import resident
+from trainmend.run import notices
+from trainmend.run.inside.journal import Journal
+from trainmend.run.narrator import Narrator
+from trainmend.run.options import too_old
+from trainmend.run.records import REFUSED, Orders
+
+if TYPE_CHECKING:
+    from trainmend.memory.meter import Meter
+    from trainmend.memory.scheduler import Tally
+    from trainmend.memory.verdict import Refusal
+
+
+class BudgetKeeper(Narrator):
+    def __init__(self, orders: Orders, journal: Journal, libraries: Callable[[], int]) -> None:
+        super().__init__(lambda text: notices.say(text, orders.language), orders.fast)
+        self.journal = journal
+        self._orders = orders
+        self._libraries = libraries
+        self._meter: Meter | None = None
+
+    def meet_torch(self) -> None:
+        orders = self._orders
+        try:
+            if reason := too_old(sys.modules["torch"].__version__):
+                self.stepped_aside(reason)
+                return
+            from trainmend.frameworks.torch.adapter import take_charge
+            from trainmend.frameworks.torch.terms import Terms
+
+            terms = Terms(orders.budget, lambda _: SystemExit(REFUSED), orders.offload, orders.fast)
+            take_charge(terms, self._libraries, self)
+        except Exception as error:
+            self.stepped_aside(f"{type(error).__name__}: {error}")
+
+    def resign(self) -> None:
+        with contextlib.suppress(Exception):  # the job's exit status is not ours to change
+            if adapter := sys.modules.get("trainmend.frameworks.torch.adapter"):
+                adapter.resign(exiting=True)
+        with contextlib.suppress(Exception):
+            self.journal.record.peak = self._peak()
+
+    def watching(self, meter: "Meter") -> None:
+        self._meter = meter
+        self.journal.record.device = meter.name
+        self.journal.store()
+
+    def passed(self, tally: "Tally", budget: int) -> None:
+        super().passed(tally, budget)
+        if self.passes & (self.passes - 1) == 0:  # a job that is killed has no time to tell
+            self.journal.record.peak = self._peak()
+            self.journal.store()
+
+    def exceeded(self, level: int, budget: int, judged: bool) -> None:
+        super().exceeded(level, budget, judged)
+        if not judged and level > (self.journal.record.needs_at_least or 0):
+            self.journal.record.needs_at_least = level
+            self.journal.store()
+
+    def judged(self, refusal: "Refusal | None") -> None:
+        record = self.journal.record
+        record.needs_at_least = None
+        if refusal:
+            record.smallest, record.state = refusal.smallest, refusal.state
+        record.peak = self._peak()
+        self.journal.store()
+
+    def stepped_aside(self, reason: str) -> None:
+        super().stepped_aside(reason)
+        self.journal.record.declined, self.journal.record.needs_at_least = True, None
+        self.journal.store()
+
+    def _peak(self) -> int | None:
+        if self._meter:
+            return self._meter.peak()
+        if self.journal.record.framework == "pytorch" and sys.modules["torch"].cuda.is_initialized():
+            from trainmend.frameworks.torch.cuda import peak_on_cuda
+
+            if peak := peak_on_cuda():
+                self.journal.record.on_gpu = True
+                return peak
+        return resident.ResidentMeter(self._libraries).peak() if resident.supported() else None

@@ -1,0 +1,107 @@
+"""Keeps this process's record fresh, from a thread that the job cannot see."""
+
+import _thread
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from time import sleep  # by name, since gevent replaces it
+
+from trainmend.lookout.post import Post
+from trainmend.run.inside import stacks
+from trainmend.run.inside.dumps import REQUEST
+from trainmend.run.inside.endings import failure_of
+from trainmend.run.inside.journal import Journal, ask
+from trainmend.run.inside.motion import TICK, Motion
+
+_STUCK = 1.0  # seconds in one place
+
+
+class Pulse:
+    def __init__(self, journal: Journal, post: Post, interval: float) -> None:
+        self._journal, self._post, self._interval = journal, post, interval
+        self._motion = Motion(threading.get_native_id())
+        with contextlib.suppress(RuntimeError):  # no more threads are allowed
+            _start_deaf(self._beat)
+
+    def call_lookouts(self) -> None:
+        post = self._post
+        for call in list(post.on_tick):
+            try:
+                call()
+            except Exception as error:
+                post.on_tick.remove(call)
+                post.fault(getattr(call, "__qualname__", "lookout"), error)
+
+    def count_collectives(self) -> None:
+        if not self._journal.is_a_copy:
+            record = self._journal.record
+            record.collectives = max(record.collectives, ask(self._post.collectives) or 0)
+
+    def _beat(self) -> None:
+        record = self._journal.record
+        record.our_thread = threading.get_native_id()
+        while not record.ended:
+            sleep(TICK)
+            with self._journal.held():  # a thread that is in the framework at shutdown aborts the process
+                if not record.ended:
+                    self._look()
+
+    def _look(self) -> None:
+        journal, motion, record = self._journal, self._motion, self._journal.record
+        was = record.still >= _STUCK, journal.is_stuck
+        if not self._post.vitals.is_worker:
+            self.call_lookouts()
+        if motion.counted(self._counts()):
+            record.threads, record.samples, record.handling, journal.is_stuck = (), None, None, False
+            if record.failure and time.time() - record.failure.at > 4 * TICK:  # its exit was caught
+                record.failure = None
+        else:
+            self._look_closer()
+        record.still, record.quiet, record.computing = motion.still, motion.quiet, motion.computing
+        is_due = time.monotonic() - journal.stored >= self._interval - TICK / 2
+        if is_due or was != (record.still >= _STUCK, journal.is_stuck):
+            journal.store()
+
+    def _counts(self) -> object:
+        vitals = self._post.vitals
+        if vitals.is_worker:
+            return id(vitals.fetching), len(vitals.fetching or ())
+        self.count_collectives()
+        return (
+            vitals.calls,
+            vitals.backwards,
+            vitals.updates,
+            vitals.batches,
+            self._journal.record.collectives,
+        )
+
+    def _look_closer(self) -> None:
+        journal, motion, record = self._journal, self._motion, self._journal.record
+        threads = stacks.of_threads(journal.thread)
+        motion.look_closer(threads)
+        record.threads = tuple(map(stacks.as_stack, threads))
+        journal.is_stuck = motion.still >= _STUCK and any(map(stacks.users_part, threads))
+        if motion.still >= _STUCK:
+            record.samples = ask(self._post.samples)
+            handled = sys._current_exceptions().get(journal.thread)
+            error = handled[1] if isinstance(handled, tuple) else handled  # a tuple before Python 3.12
+            if not isinstance(error, Exception):
+                record.handling = None
+            elif not record.handling:
+                record.handling = failure_of(error, self._post)
+
+
+def _start_deaf(function: Callable[[], None]) -> None:
+    """In a thread that takes none of the job's signals."""
+    if not hasattr(signal, "pthread_sigmask"):
+        _thread.start_new_thread(function, ())
+        return
+    ours = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, REQUEST}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - ours)
+    try:
+        _thread.start_new_thread(function, ())
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

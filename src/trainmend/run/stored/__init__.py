@@ -1,0 +1,1 @@
+"""Reads a run's folder, while the job runs or long afterwards, and turns what it holds into facts."""

@@ -1,0 +1,144 @@
+"""What a stack shows a process to be doing, in any framework."""
+
+import re
+
+from trainmend.lookout.places import is_users
+from trainmend.observed import Place
+from trainmend.run.records import Stack
+from trainmend.run.stored.dumps import source_of
+from trainmend.watched import Doing, Line
+
+_FRAMEWORK = re.compile(r"-packages/(?:torch|paddle|mindspore|tensorflow|keras|jax|jaxlib)/")
+_DISTRIBUTED = re.compile(
+    r"/(?:torch|paddle)/distributed/(?!launch|elastic|checkpoint)|/nn/parallel/distributed\.py"
+    r"|/mindspore/communication/|/multihost_utils\.py|/horovod/|/deepspeed/comm/"
+)
+_COLLECTIVE = re.compile(
+    r"(?:monitored_)?barrier|all_?reduce|all_?gather|all_?to_?all|broadcast|reduce|gather|scatter"
+    r"|send|recv|new_group|destroy_process_group|sync_global_devices|process_allgather"
+)
+_IN_WRAPPERS = {
+    "_verify_param_shape_across_processes": "DistributedDataParallel()",
+    "_sync_module_states": "DistributedDataParallel()",
+    "sync_params_buffers": "DataParallel()",
+    "_pre_forward": "DistributedDataParallel.forward",
+}
+# Patterns see a frame as "path:function". The first row that matches a frame below the user's last decides.
+_BELOW_THE_USERS = (
+    (
+        Doing.JOINING,
+        r":(?:init_process_group|init_parallel_env|_create_c10d_store|_?(?:next_)?rendezvous)$"
+        r"|/elastic/rendezvous/|/launch/controllers/master\.py:|communication/management\.py:init$"
+        r"|_src/distributed\.py:initialize$|:_initialize_multi_worker$",
+    ),
+    (Doing.IMPORTING, r"^<frozen importlib"),
+    (
+        Doing.COMPILING,
+        r"/_dynamo/convert_frame\.py|/_inductor/(?:compile_fx|codecache|async_compile)\.py|cpp_extension"
+        r"|/triton/(?:compiler|runtime/autotuner)|/numba/core/|:(?:backend_)?compile\w*$",
+    ),
+    (Doing.BACKWARD, r":(?:backward|_engine_run_backward|grad)$"),
+    (Doing.LOADING, r"/utils/data/|/paddle/io/|/mindspore/dataset/|/tensorflow/python/data/"),
+)
+_LOADER = r"/utils/data/(?:dataloader|_utils/)|/paddle/io/(?:dataloader/|reader)|/mindspore/dataset/"
+_PROMPT = r"/(?:bdb|pdb|code|getpass)\.py:|/pydevd\w*\.py:_?do_wait_suspend"
+# Then the innermost line of the user's.
+_ON_THE_LINE = (
+    (Doing.DEBUGGING, r"(?<![\w.])input\("),
+    (Doing.JOINING, r"\bTCPStore\("),
+    (Doing.READING_RESULT, r"\.(?:item|cpu|tolist|numpy|asnumpy|synchronize|block_until_ready)\("),
+)
+# Then the names of the functions on the stack, and of the user's files.
+_BY_NAME = (
+    (Doing.SAVING, r":\w*(?:save|checkpoint|ckpt|upload|download|export)"),
+    (Doing.EVALUATING, r":(?:\w*_)?(?:eval|val|valid|test|predict)(?:uate|uation|idate|idation)?(?:_\w+)?$"),
+)
+_READS_DATA = (
+    r":(?:__getitems?__|\w*collate\w*|_?(?:load|read|get|next|fetch)_(?:data|image|sample|batch)\w*"
+    r"|\w*(?:batches|reader|loader))$|^(?:data|\w*(?:dataset|loader|reader)s?)\.py:(?!<module>|main|train)"
+)
+_HEADERS = re.compile(r"(?:async )?(?:for|while|if|elif|else|try|except|finally|with)\b")
+
+
+def own_frames(stack: Stack) -> Stack:
+    """The user's. If their code is an installed package, those outside the framework."""
+    installed = (place for place in stack if "-packages" in place.file and not _in_framework(place))
+    return tuple(place for place in stack if is_users(place.file)) or tuple(installed)
+
+
+def in_a_loader(stack: Stack) -> bool:
+    names = (f"{str(place).rpartition(':')[0]}:{place.function}" for place in own_frames(stack)[-4:])
+    return _any(_LOADER, stack) or any(re.search(_READS_DATA, name) for name in names)
+
+
+def doing_of(stack: Stack) -> tuple[Doing, str]:
+    """With the name of the collective call, if it is in one."""
+    if not stack:
+        return Doing.UNKNOWN, ""
+    if _any(_PROMPT, tuple(place for place in stack if not is_users(place.file))):
+        return Doing.DEBUGGING, ""
+    users = [index for index, place in enumerate(stack) if is_users(place.file)]
+    below = stack[users[-1] + 1 :] if users else stack
+    found = next((doing for doing, pattern in _BELOW_THE_USERS if _any(pattern, below)), None)
+    call = _collective(below)
+    if call and found in (None, Doing.LOADING):
+        return Doing.COLLECTIVE, call
+    if found:
+        return found, ""
+    if re.search(r"(?:work|handle|req|request|fut|future|task|\))\w*\.wait\(\)", stack[-1].code):
+        return Doing.COLLECTIVE, "wait"
+    if in_a_loader(stack):
+        return Doing.LOADING, ""
+    line = stack[users[-1] if users else -1].code
+    for doing, pattern in _ON_THE_LINE:
+        if re.search(pattern, line):
+            return doing, ""
+    names = [f":{place.function}" for place in stack]
+    for doing, pattern in _BY_NAME:
+        if any(re.search(pattern, name) for name in names):
+            return doing, ""
+    is_foreign = any("-packages" in place.file and not _in_framework(place) for place in below[-8:])
+    return (Doing.IN_A_LIBRARY if is_foreign or _any(r"/subprocess\.py:", below) else Doing.OTHER), ""
+
+
+def line_of(place: Place) -> Line:
+    """With the loops and conditions around it, going by the indentation. None if the file has changed."""
+    source = source_of(place.file)
+    if not (
+        0 < place.line <= len(source) and place.code and source[place.line - 1].strip().startswith(place.code)
+    ):
+        return Line(place)
+    depth, within = _depth(source[place.line - 1]), []
+    for number in range(place.line - 1, 0, -1):
+        text = source[number - 1].strip()
+        if text and text[0] not in "#)]}" and _depth(source[number - 1]) < depth:
+            depth = _depth(source[number - 1])
+            if re.match(r"(?:async )?def |class ", text):
+                break
+            if _HEADERS.match(text):
+                within.append(Place(place.file, number, place.function, text))
+    return Line(place, tuple(reversed(within)))
+
+
+def _collective(below: Stack) -> str:
+    inside = [place.function for place in below if _DISTRIBUTED.search(_path(place))]
+    if not (below and _DISTRIBUTED.search(_path(below[-1]))) and not any(map(_COLLECTIVE.match, inside)):
+        return ""
+    names = (_IN_WRAPPERS.get(name) or (name if _COLLECTIVE.match(name) else "") for name in inside)
+    return next(filter(None, names), inside[-1])
+
+
+def _any(pattern: str, stack: Stack) -> bool:
+    return any(re.search(pattern, f"{_path(place)}:{place.function}") for place in stack)
+
+
+def _in_framework(place: Place) -> bool:
+    return bool(_FRAMEWORK.search(_path(place)))
+
+
+def _path(place: Place) -> str:
+    return place.file.replace("\\", "/")
+
+
+def _depth(line: str) -> int:
+    return len(line) - len(line.lstrip())

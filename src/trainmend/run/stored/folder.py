@@ -1,0 +1,150 @@
+"""The files of a run: a folder for each supervisor, and in it a record for each Python process."""
+
+import contextlib
+import json
+import signal
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from trainmend.errors import TrainmendError
+from trainmend.language import Text
+from trainmend.run.inside.dumps import ASKED, CRASH
+from trainmend.run.node import HANG, NODE, PREFIX, Hang, Node, Process, Sighting
+from trainmend.run.records import FORMAT, Record
+from trainmend.run.stored import dumps
+
+T = TypeVar("T")
+_LATE = 300  # seconds after the end of one node, in which another may start and still be of its run
+_NEWER = Text(
+    "{path}: a newer trainmend wrote this. Upgrade to read it.",
+    "{path}：这是更新版本的 trainmend 写入的，请升级后再读取。",
+)
+
+
+@dataclass
+class Part:
+    """One supervisor's share of the run."""
+
+    folder: Path
+    node: Node
+    processes: list[Process]
+    hang: Hang | None = None
+
+    @property
+    def last_heard(self) -> float:
+        return max([self.node.started, self.node.written, *(each.record.written for each in self.processes)])
+
+    @property
+    def ranks(self) -> set[int | None]:
+        return {each.record.rank for each in self.processes if each.record.framework} - {None}
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    """None if it is missing or damaged: a full disk or a dying machine must not hide the other ranks."""
+    with contextlib.suppress(OSError, ValueError, RecursionError, msgspec.ValidationError):
+        content = json.loads(path.read_bytes()) if path.is_file() else None
+        if isinstance(content, dict) and isinstance(version := content.get("version"), int):
+            if version > FORMAT:
+                raise TrainmendError(_NEWER.fill(path=path))
+            return msgspec.convert(content, kind)
+    return None
+
+
+class Reader:
+    """Reads the same folders again and again, and so knows which records have stopped coming."""
+
+    def __init__(self, overdue: float = float("inf")) -> None:
+        self._overdue = overdue
+        self._records: dict[Path, tuple[Record, float]] = {}
+
+    def resume(self) -> None:
+        """We were suspended, and most likely so was the job."""
+        self._records = {path: (record, time.monotonic()) for path, (record, _) in self._records.items()}
+
+    def own_part(self, folder: Path, node: Node) -> Part:
+        paths = sorted(path for path in folder.glob("*.json") if path.name not in (NODE, HANG))
+        processes = list(filter(None, (self._process(path, node) for path in paths)))
+        _add_exits(processes, node)
+        for process in processes:
+            if not process.record.ended and (process.gone_at or node.ended):
+                _add_dumps(process, folder / process.record.name)
+        return Part(folder, node, processes)
+
+    def run(self, folders: Iterable[Path], own: Part | None = None) -> list[Part]:
+        """The parts of the latest run, or of the one that `own` belongs to. A folder may be used again."""
+        others = filter(None, (self._part(folder) for folder in folders if not own or folder != own.folder))
+        rest = sorted(others, key=lambda part: -part.node.started)
+        run = [own] if own else [rest.pop(0)] if rest else []
+        while part := next((part for part in rest if _belongs(part, run)), None):
+            rest.remove(part)
+            run.append(part)
+        return run
+
+    def _part(self, folder: Path) -> Part | None:
+        node = load(folder / NODE, Node)
+        return replace(self.own_part(folder, node), hang=load(folder / HANG, Hang)) if node else None
+
+    def _process(self, path: Path, node: Node) -> Process | None:
+        known, since = self._records.get(path, (None, 0.0))
+        record = known if known and known.ended and known.written >= known.ended else load(path, Record)
+        if record is None:
+            return None
+        if not known or record.written != known.written:
+            since = time.monotonic()
+        self._records[path] = record, since
+        age = time.monotonic() - since
+        is_local = record.machine == node.machine
+        return Process(
+            record,
+            node.sightings.get(record.name, Sighting()),
+            silent=age if age > self._overdue and not record.ended else 0.0,
+            oom_killed=node.oom_killed if is_local else None,
+            memory=node.memory if is_local else None,
+        )
+
+
+def parts_under(root: Path) -> list[Path]:
+    return sorted(path.parent for path in root.glob(f"{PREFIX}*/{NODE}"))
+
+
+def _belongs(part: Part, run: list[Part]) -> bool:
+    def is_near(other: Part, slack: float) -> bool:
+        ends = (each.node.ended or each.last_heard + slack for each in (part, other))
+        return max(part.node.started, other.node.started) <= min(ends) + slack
+
+    taken = set().union(*(other.ranks for other in run))
+    if part.ranks & taken:
+        return False
+    is_a_peer = bool(part.ranks and taken) or all(part.node.machine != other.node.machine for other in run)
+    return any(is_near(other, _LATE if is_a_peer and (part.ranks or taken) else 0) for other in run)
+
+
+def _add_exits(processes: list[Process], node: Node) -> None:
+    exits = {
+        (parent.record.machine, how.pid): (how.status, how.at)
+        for parent in processes
+        for how in parent.record.exits
+    }
+    if node.ended and node.status is not None:
+        exits[node.machine, node.pid] = node.status, node.ended
+    for process in processes:
+        record = process.record
+        if (how := exits.get((record.machine, record.pid))) and how[1] >= record.started:
+            process.status, process.reaped = how
+
+
+def _add_dumps(process: Process, stem: Path) -> None:
+    crash = dumps.read(stem.with_suffix(CRASH))
+    terminated = dumps.at_sigterm(dumps.read(stem.with_suffix(ASKED)))
+    fatal = dumps.fatal_status(crash)
+    process.crash = crash  # it may be a forked worker's
+    if fatal and process.status in (None, fatal):
+        process.status = fatal
+        process.last_stack = next(iter(dumps.threads_in(crash.rpartition("Fatal Python error")[2])), ())
+    elif terminated is not None and process.status in (None, -signal.SIGTERM):
+        process.status, process.last_stack = -signal.SIGTERM, terminated

@@ -1,0 +1,146 @@
+"""From the processes' records to facts about ranks."""
+
+import re
+import signal
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from trainmend.observed import Alarm, Skipped
+from trainmend.run.node import Process
+from trainmend.run.records import WATCHED, Failure, Record, Stack
+from trainmend.run.stored.doings import doing_of, in_a_loader, line_of, own_frames
+from trainmend.run.stored.roster import Family, members
+from trainmend.watched import Doing, Fate, Rank
+
+_LOST_CONTACT = re.compile(
+    r"by (?:remote )?peer|[Tt]imed? ?out|Broken pipe|remote process exited|communicator was aborted"
+    r"|Connection (?:closed|refused|was likely closed)|Failed to recv|Socket closed|unexpectedly closed"
+    r"|Application timeout|preamble\.length|failed to pass monitoredBarrier|TCP (?:receive|send) error"
+)
+_COMMUNICATING = (Doing.JOINING, Doing.COLLECTIVE, Doing.BACKWARD)
+_BLOCKED = re.compile(r"/(?:queue|threading)\.py$")
+
+
+def ranks_of(processes: Sequence[Process]) -> tuple[Rank, ...]:
+    family = Family(processes)
+    chosen = members(family)
+    ranks = [_rank(process, family.workers_of(process)) for process in chosen]
+    numbers = {rank.number for rank in ranks}
+    absent = set(range(min(max((rank.world or 0 for rank in ranks), default=0), 1 << 20))) - numbers
+    nameless = [index for index, rank in enumerate(ranks) if rank.number is None]
+    if len(absent) == len(nameless) == 1:
+        ranks[nameless[0]] = replace(ranks[nameless[0]], number=absent.pop())
+    return tuple(ranks)
+
+
+def main_record(processes: Iterable[Process]) -> Record:
+    """That of the training process which took the most, rather than a launcher's or a loader's."""
+    return max(
+        (process.record for process in processes),
+        key=lambda record: (bool(record.device), record.on_gpu, bool(record.framework), record.peak or 0),
+        default=Record(),
+    )
+
+
+def skipped_in(processes: Sequence[Process]) -> tuple[Skipped, ...]:
+    records = sorted((process.record for process in processes), key=lambda record: record.rank or 0)
+    return tuple(replace(batch, rank=record.number) for record in records for batch in record.skipped)
+
+
+def alarms_of(processes: Sequence[Process]) -> tuple[tuple[Alarm, tuple[int, ...]], ...]:
+    """Each kind once, with the ranks that raised it."""
+    first: dict[tuple[str, str], Alarm] = {}
+    ranks: dict[tuple[str, str], set[int]] = {}
+    for record in sorted((process.record for process in processes), key=lambda record: record.rank or 0):
+        for alarm in record.alarms:
+            kind = alarm.cause, alarm.topic
+            first.setdefault(kind, alarm)
+            ranks.setdefault(kind, set()).update([] if record.number is None else [record.number])
+    return tuple((alarm, tuple(sorted(ranks[kind]))) for kind, alarm in first.items())
+
+
+def _rank(process: Process, workers: list[Process]) -> Rank:
+    record, sighting = process.record, process.sighting
+    threads = (process.silent and sighting.threads) or record.threads
+    stack = record.failure.stack if record.failure else process.last_stack or next(iter(threads), ())
+    doing, call = doing_of(stack)
+    failure = record.failure or _failure_behind_the_wait(process, doing, stack)
+    stuck = max(workers, key=lambda worker: worker.record.still + worker.silent, default=None)
+    computing = sighting.computing if process.silent else record.computing
+    if doing is Doing.LOADING and stuck:
+        computing = stuck.sighting.computing if stuck.silent else stuck.record.computing
+    is_exact = bool(record.ended or record.failure or record.still)
+    return Rank(
+        number=record.number,
+        fate=_fate(process, failure, doing),
+        doing=doing,
+        call=call,
+        path=tuple(map(line_of, own_frames(stack))),
+        loader=_loader(threads[1:], stuck) if doing is Doing.LOADING and not record.ended else (),
+        world=record.world,
+        meeting=record.meeting,
+        still=record.still + process.silent,
+        computing=computing,
+        printing=record.quiet < record.still / 2 and not process.silent,
+        has_trained=record.has_trained,
+        is_counted=None if record.framework is None else record.framework in WATCHED,
+        forwards=record.forwards if is_exact else None,
+        collectives=record.collectives if is_exact else 0,
+        epoch_length=record.epoch_length,
+        samples=record.samples,
+        failed_at=failure.at if failure else record.ended,
+        gone_at=process.gone_at,
+        status=process.status,
+        error=failure.headline if failure else "",
+        traceback=_traceback(process, failure),
+        in_thread=failure is not None and failure is record.thread_failure,
+        scene=failure.scene if failure else None,
+        oom_killed=process.oom_killed,
+        memory=process.memory,
+    )
+
+
+def _failure_behind_the_wait(process: Process, doing: Doing, stack: Stack) -> Failure | None:
+    """It waits for a thread that has died, or it raised and is stuck in its own clean-up."""
+    record = process.record
+    if record.ended or not record.still:
+        return None
+    if (died := record.thread_failure) and len(record.threads) < 2:
+        is_blocked = doing is not Doing.COLLECTIVE and bool(stack and _BLOCKED.search(stack[-1].file))
+        if is_blocked or (doing is Doing.LOADING and in_a_loader(died.stack)):
+            return died
+    return record.handling if doing is Doing.COLLECTIVE else None
+
+
+def _fate(process: Process, failure: Failure | None, doing: Doing) -> Fate:
+    record = process.record
+    if failure and not failure.headline.startswith("KeyboardInterrupt"):
+        where = doing_of(failure.stack)[0]
+        is_remote = where in _COMMUNICATING or re.search(r"gloo|NCCL|c10d", failure.headline)
+        return Fate.GAVE_UP if is_remote and _LOST_CONTACT.search(failure.text[-4000:]) else Fate.RAISED
+    if process.status == -signal.SIGABRT and doing in (*_COMMUNICATING, Doing.READING_RESULT):
+        return Fate.GAVE_UP if (record.world or 1) > 1 else Fate.DIED  # Gloo and NCCL's watchdog abort
+    if process.status == 0 or (record.ended and not process.status and not failure):
+        return Fate.FINISHED
+    if process.status or process.gone_at or record.ended:
+        return Fate.DIED
+    if process.sighting.suspended:
+        return Fate.SUSPENDED
+    return Fate.SILENT if process.silent and not process.sighting.threads else Fate.RUNNING
+
+
+def _loader(threads: Sequence[Stack], worker: Process | None) -> Stack:
+    if worker:
+        threads = (worker.silent and worker.sighting.threads) or worker.record.threads
+        return next(filter(None, map(own_frames, threads)), ())
+    return next((own_frames(thread) for thread in threads if in_a_loader(thread)), ())
+
+
+def _traceback(process: Process, failure: Failure | None) -> str:
+    """A reader's death comes first: the main thread's error may only follow from it."""
+    if not failure:
+        return process.crash if process.last_stack else ""
+    reader = process.record.thread_failure
+    if reader and reader is not failure and in_a_loader(reader.stack) and in_a_loader(failure.stack):
+        return reader.text
+    return failure.text

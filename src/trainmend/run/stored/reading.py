@@ -1,0 +1,98 @@
+"""From a run's parts to all the facts about it. `run` and `explain DIR` both come through here."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from trainmend.diagnosis.ranks.first import first_to_fail
+from trainmend.facts import Facts, Job
+from trainmend.logs import Log, read_facts
+from trainmend.run import tail
+from trainmend.run.node import Node, Process
+from trainmend.run.records import Record
+from trainmend.run.stored.folder import Part
+from trainmend.run.stored.ranks import alarms_of, main_record, ranks_of, skipped_in
+from trainmend.watched import Fate, Rank, Watched
+
+_TOLD_TO_STOP = r"SignalException|KeyboardInterrupt"
+
+
+def processes_of(parts: Iterable[Part]) -> list[Process]:
+    return [process for part in parts for process in part.processes]
+
+
+def stderr_of(part: Part) -> Log:
+    path = part.folder / tail.STDERR_LOG
+    return Log.from_text(tail.read(path).decode(errors="replace"), str(path))
+
+
+def facts_of(
+    parts: Sequence[Part], logs: Sequence[Log], onlooker: Callable[[str], None] | None = None
+) -> Facts:
+    """`logs` hold what the job printed. The first of the `parts` is the one whose command counts."""
+    processes = processes_of(parts)
+    watched = _watch(parts, processes)
+    first, logs = watched.first, list(logs)
+    if first and first.traceback and (len(watched.ranks) > 1 or first.in_thread or not _shows(logs, first)):
+        name = "traceback" if first.number is None else f"traceback of rank {first.number}"
+        watched = replace(watched, first_log=name)
+        logs.append(Log.from_text(first.traceback, name))
+    elif crashes := "".join(process.crash for process in processes):
+        logs.append(Log.from_text(crashes, "stacks"))
+    facts = read_facts(logs, allow_empty=True, onlooker=onlooker)
+    facts.watched = watched
+    facts.job = _job([part.node for part in parts], watched, main_record(processes))
+    return facts
+
+
+def _watch(parts: Sequence[Part], processes: list[Process]) -> Watched:
+    nodes = [part.node for part in parts]
+    watched = Watched((), alarms=alarms_of(processes), skipped=skipped_in(processes))
+    if all(node.status == 0 and not node.stopped for node in nodes):
+        return watched
+    ranks = ranks_of(processes)
+    hang = min(filter(None, (part.hang for part in parts)), key=lambda hang: hang.at, default=None)
+    stopped_at = _stopped_at(nodes, processes)
+    has_moved_on = hang and any(
+        rank.fate is Fate.RAISED and hang.at < (rank.failed_at or 0) < stopped_at for rank in ranks
+    )
+    if hang and (any(node.stopped for node in nodes) or not has_moved_on):
+        ranks = ranks_of(hang.processes)
+        return replace(watched, ranks=ranks, first=first_to_fail(ranks), hung_for=hang.seconds)
+    return replace(watched, ranks=ranks, first=first_to_fail(ranks, stopped_at))
+
+
+def _stopped_at(nodes: Sequence[Node], processes: Sequence[Process]) -> float:
+    """When someone told the whole job to stop, through us or through its launcher."""
+    failures = (process.record.failure for process in processes if process.record.role == "launcher")
+    told = [failure.at for failure in failures if failure and re.search(_TOLD_TO_STOP, failure.headline)]
+    return min(filter(None, (*told, *(node.signalled for node in nodes))), default=float("inf"))
+
+
+def _shows(logs: Sequence[Log], rank: Rank) -> bool:
+    """Some launchers send a rank's output to a file of their own."""
+    last = rank.traceback.strip().rpartition("\n")[2].strip().encode(errors="replace")
+    return bool(rank.error) and any(log.path is None and last in b"".join(log.blocks()) for log in logs)
+
+
+def _job(nodes: Sequence[Node], watched: Watched, record: Record) -> Job | None:
+    """A launcher's status says only that a rank failed, so the first rank's own stands in for it."""
+    first = watched.first
+    status = next((node.status for node in nodes if node.status), None)
+    if first:
+        status = 1 if first.fate is Fate.RAISED else first.status or status or 1
+    elif watched.hung_for:
+        status = 1
+    elif status is None:
+        if any(node.status is None for node in nodes):
+            return None  # it is still running, or its supervisor was killed with it
+        status = 0
+    return Job(
+        status=status if status >= 0 else None,
+        signal=-status if status < 0 else None,
+        oom_killed=bool(first.oom_killed) if first else any(node.oom_killed for node in nodes),
+        framework=record.framework,
+        command=nodes[0].command,
+        budget=nodes[0].budget,
+        squeezed=record.device == "cuda" and not record.declined,
+    )

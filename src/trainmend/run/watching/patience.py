@@ -1,0 +1,62 @@
+"""How long a job may stand still before it has hung."""
+
+from collections.abc import Sequence
+
+from trainmend.diagnosis.ranks.groups import grouped
+from trainmend.watched import Doing, Fate, Rank, Watched
+
+FOR_EVER = float("inf")
+LEAST = 30  # seconds, where nobody is left who could end the wait
+_IDLE = 120
+_MEETING = 300  # other nodes may be slow to start, and one collective may move a whole model
+_ON_THE_DEVICE = 480  # it must come before NCCL's own 600, which ends the job
+_AT_WORK = 1800
+_OF_THE_LONGEST_PAUSE = 4
+_FOR_SIGNS_OF_LIFE = 10  # times `--hang-after`
+_LONG_BY_NATURE = (Doing.SAVING, Doing.EVALUATING, Doing.COMPILING, Doing.IMPORTING, Doing.IN_A_LIBRARY)
+
+
+def patience(ranks: Sequence[Rank], given: float | None, longest_pause: float) -> float:
+    """In seconds. `longest_pause` is the longest from which the job has come back since it began to train."""
+    alive = [rank for rank in ranks if rank.is_alive]
+    if all(rank.fate is Fate.SILENT for rank in alive) or any(map(_cannot_hang, alive)):
+        return FOR_EVER
+    if given:
+        return given * (_FOR_SIGNS_OF_LIFE if any(map(_shows_life, alive)) else 1)
+    floor = max(map(_floor, alive))
+    if all(rank.waits for rank in alive) and len(grouped(ranks)) == 1:
+        is_joining = alive[0].doing is Doing.JOINING
+        # A rank on a node that we cannot see may be validating.
+        floor = max(floor, _AT_WORK if Watched(tuple(ranks)).unseen and not is_joining else _MEETING)
+    return max(floor, _OF_THE_LONGEST_PAUSE * longest_pause)
+
+
+def _cannot_hang(rank: Rank) -> bool:
+    if rank.doing in (Doing.COMPILING, Doing.IMPORTING) and rank.computing:
+        return True
+    is_uncounted = rank.is_counted is False and not rank.waits and (rank.computing or rank.printing)
+    return rank.doing is Doing.DEBUGGING or is_uncounted
+
+
+def _shows_life(rank: Rank) -> bool:
+    if rank.waits or rank.doing is Doing.LOADING or rank.fate is not Fate.RUNNING:
+        return False
+    return rank.printing or (rank.computing and not rank.has_trained)
+
+
+def _floor(rank: Rank) -> float:
+    if rank.fate is Fate.RAISED:
+        return LEAST
+    if rank.doing is Doing.JOINING:
+        return _MEETING
+    if rank.is_counted is None:  # not a training job, as far as we know
+        return FOR_EVER
+    if rank.waits:
+        return _ON_THE_DEVICE if rank.computing and rank.doing is not Doing.COLLECTIVE else LEAST
+    if rank.doing is Doing.READING_RESULT and rank.computing:
+        return _ON_THE_DEVICE
+    if rank.computing or rank.printing:
+        return _AT_WORK if rank.has_trained else FOR_EVER
+    if rank.doing in _LONG_BY_NATURE or not (rank.has_trained or rank.doing is Doing.LOADING):
+        return _AT_WORK
+    return _IDLE if rank.has_trained else _MEETING
