@@ -59,6 +59,7 @@ class Rank:
     has_trained: bool = False
     is_counted: bool | None = None  # whether its framework's steps can be seen; None if it has imported none
     forwards: int | None = None  # None if it ended before it could tell
+    batches: int = 0
     collectives: int = 0
     epoch_length: int | None = None
     samples: Samples | None = None

@@ -1,5 +1,6 @@
 """Watches the job's imports: which frameworks arrive, and how much memory its libraries take."""
 
+import contextlib
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ class AfterImport:
     """A finder for `sys.meta_path` that finds nothing of its own, and calls back once a module has run."""
 
     def __init__(self, after_import: Mapping[str, Callable[[], None]]) -> None:
+        self.around: dict[str, Callable[[], contextlib.AbstractContextManager[None]]] = {}
         self._after_import = after_import
         self._finding: set[str] = set()
 
@@ -36,9 +38,12 @@ class AfterImport:
         execute = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
-            execute(module)
-            if module.__name__ == name:
-                self._imported(name)
+            if module.__name__ != name:
+                execute(module)
+                return
+            with self.around.get(name, contextlib.nullcontext)():
+                execute(module)
+            self._imported(name)
 
         loader.exec_module = exec_module
 

@@ -1,5 +1,6 @@
 """Of ranks that wait in different calls, which one left the others' path, and how."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -68,7 +69,10 @@ def by_epoch_length(ranks: Sequence[Rank]) -> Odd | None:
 
 def how_they_parted(odd: Sequence[Rank], usual: Rank) -> Odd:
     who, rank = named([rank.number for rank in odd]), odd[0]
+    has_done_as_much = (rank.forwards or 0) >= (usual.forwards or math.inf) and rank.batches >= usual.batches
     if loop := left_loop(rank, usual):
+        if has_done_as_much:
+            return Odd(odd, _SKIPPED.fill(who=who, place=usual.place))
         return Odd(odd, _LEFT_THE_LOOP.fill(who=who, loop=loop), is_uneven=True)
     if loop := left_loop(usual, rank):
         return Odd(odd, _STAYED_IN_THE_LOOP.fill(who=who, loop=loop), is_uneven=True)

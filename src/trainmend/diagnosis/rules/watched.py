@@ -105,7 +105,11 @@ def _silent_death(case: Case, rank: Rank, watched: Watched) -> Finding | None:
     is_ample = rank.oom_killed is False and rank.memory is not None and rank.memory.share_left > _AMPLE
     if was_killed and is_ample:
         note = _NOT_FOR_MEMORY if rank.status else _NO_WORD
-        return Finding("job.killed", "likely", notes=[note], alternatives={"host-memory.exhausted": _SUDDEN})
+        finding = Finding(
+            "job.killed", "likely", notes=[note], check=CAUSES["host-memory.exhausted"].checks[0]
+        )
+        finding.alternatives["host-memory.exhausted"] = _SUDDEN
+        return finding
     if was_killed and rank.status is None:
         return Finding("host-memory.exhausted", "likely" if rank.oom_killed else "possible", notes=[_NO_WORD])
     has_said_why = case.failure and case.failure.weight >= Weight.PROGRAMMING_ERROR and not case.failure.error

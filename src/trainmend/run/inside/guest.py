@@ -48,6 +48,8 @@ class Guest:
             else:
                 after_import[module] = hear
         self.imports = ImportWatcher(after_import)
+        if dumps := self._journal.dumps:
+            self.imports.around["paddle"] = dumps.outermost  # its handlers show no Python stack
         self._keeper = BudgetKeeper(orders, self._journal, self.imports.libraries)
         self._journal.store()
 

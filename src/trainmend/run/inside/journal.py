@@ -37,14 +37,14 @@ class Journal:
         self._lock = threading.RLock()
         self._forked = parent is not None
         self._on_disk = False
-        self._dumps: Dumps | None = None
+        self.dumps: Dumps | None = None
         if parent:
-            self.record.framework, self._dumps = parent.record.framework, parent._dumps
-            if self._dumps:
-                self._dumps.forked()
+            self.record.framework, self.dumps = parent.record.framework, parent.dumps
+            if self.dumps:
+                self.dumps.forked()
         else:
             self.record.role = "launcher" if identity.is_launcher() else "job"
-            self._dumps = Dumps(self._stem) if self._stem else None
+            self.dumps = Dumps(self._stem) if self._stem else None
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -62,8 +62,8 @@ class Journal:
             self._gather()
             self.record.written, self.stored = time.time(), time.monotonic()
             if self._stem and self._matters():
-                if self._forked and self._dumps and not self._on_disk and self.record.role != "worker":
-                    self._dumps.move_to(self._stem)
+                if self._forked and self.dumps and not self._on_disk and self.record.role != "worker":
+                    self.dumps.move_to(self._stem)
                 self._on_disk |= store(self.record, self._stem.with_suffix(".json"))
             elif self._stem and (self._on_disk or (self.record.ended and not self._forked)):
                 self._on_disk = False

@@ -21,7 +21,8 @@ def lines_of(frames: Iterable[tuple[FrameType, int]]) -> Lines:
         code = frame.f_code
         if code.co_name == "_bootstrap" and code.co_filename.endswith("process.py"):
             break
-        if not is_ours(code.co_filename):
+        is_generated = code.co_filename == "<string>" and sys.argv[:1] != ["-c"]  # by dataclasses, say
+        if not (is_generated or is_ours(code.co_filename)):
             lines.append((code, line or 0))
     if len(lines) > 2 * _KEPT_AT_EACH_END:
         del lines[_KEPT_AT_EACH_END:-_KEPT_AT_EACH_END]

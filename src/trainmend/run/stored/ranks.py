@@ -61,7 +61,8 @@ def alarms_of(processes: Sequence[Process]) -> tuple[tuple[Alarm, tuple[int, ...
 
 def _rank(process: Process, workers: list[Process]) -> Rank:
     record, sighting = process.record, process.sighting
-    threads = (process.silent and sighting.threads) or record.threads
+    is_current = record.still >= 1 or record.ended  # or else it may have moved on before it could say
+    threads = (process.silent and sighting.threads) or (record.threads if is_current else ())
     stack = record.failure.stack if record.failure else process.last_stack or next(iter(threads), ())
     doing, call = doing_of(stack)
     failure = record.failure or _failure_behind_the_wait(process, doing, stack)
@@ -69,7 +70,7 @@ def _rank(process: Process, workers: list[Process]) -> Rank:
     computing = sighting.computing if process.silent else record.computing
     if doing is Doing.LOADING and stuck:
         computing = stuck.sighting.computing if stuck.silent else stuck.record.computing
-    is_exact = bool(record.ended or record.failure or record.still)
+    is_exact = bool(is_current or record.failure)
     return Rank(
         number=record.number,
         fate=_fate(process, failure, doing),
@@ -85,6 +86,7 @@ def _rank(process: Process, workers: list[Process]) -> Rank:
         has_trained=record.has_trained,
         is_counted=None if record.framework is None else record.framework in WATCHED,
         forwards=record.forwards if is_exact else None,
+        batches=record.batches,
         collectives=record.collectives if is_exact else 0,
         epoch_length=record.epoch_length,
         samples=record.samples,
