@@ -27,7 +27,7 @@ def test_json_is_one_object_with_the_promised_fields(capsys):
     report = json.loads(capsys.readouterr().out)
     assert set(report) == {
         *("version", "cause", "confidence", "framework", "rank", "summary", "notes", "exception", "location"),
-        *("evidence", "harmless", "fixes", "will_not_help", "alternatives", "check", "language"),
+        *("evidence", "harmless", "fixes", "will_not_help", "alternatives", "check", "language", "observed"),
     }
     assert (report["version"], report["framework"], report["rank"]) == (1, "paddle", None)
     assert set(report["evidence"][0]) == {"file", "line", "text"}

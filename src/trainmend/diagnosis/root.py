@@ -48,13 +48,18 @@ def weigh_signs(facts: Facts) -> Signs:
         root = standing[0]
         sequels = (
             sign.error
-            for sign in standing
+            for sign in sorted(standing, key=_is_an_idle_thread)
             if sign.frames and (facts.job or sign.source.file == root.source.file)
             if root.source.process.rank in (sign.source.process.rank, None)
             and sign.kind is not Kind.CHILD_FAILED
         )
         standing[0] = root._replace(error=next(sequels, ()))
     return signs
+
+
+def _is_an_idle_thread(sign: Sign) -> bool:
+    """A stack dump shows every thread, and libraries have some of their own."""
+    return not (sign.raised or sign.users_frame)
 
 
 def _from_the_first_rank(found: list[Sign], standing: list[Sign], log: str) -> list[Sign]:
