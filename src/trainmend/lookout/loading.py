@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import sys
 import threading
 import time
@@ -89,7 +90,9 @@ class LoadWatch:
         return self.vitals.is_worker or self.thread.is_loading or self.thread.is_reloading
 
     @contextlib.contextmanager
-    def reloading(self) -> Iterator[None]:
+    def reloading(self, workers: int) -> Iterator[None]:
+        if workers:
+            gc.collect()  # a forked worker must not be the one to close an iterator that the job dropped
         self.thread.is_reloading, self.thread.failure = True, None
         try:
             yield

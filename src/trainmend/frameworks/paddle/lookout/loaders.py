@@ -93,7 +93,7 @@ def _draw(advance: _Method, iterator: Any, current: Pass) -> tuple[Batch, Any]:
         current.arrive(current.arrived)
     if notice := notice_in(data):
         current.failure = (batch, notice.failure)
-        notice.reraise()
+        notice.account.reraise()
     return batch, data
 
 
@@ -116,7 +116,7 @@ def _fetch(
     except Exception as error:
         if not watch.is_nested() and (failure := watch.take_failure()):
             if relay and relay.excuses(_reader.iterator, failure):
-                return Notice(failure, error).as_batch()
+                return Notice.of(failure, error).as_batch()
             _note_failure(watch, failure)
         raise
 
@@ -134,7 +134,7 @@ def _collect(collect: _Method, iterator: Any) -> Any:
         relay: Relay = getattr(iterator, SKIPPING)
         if not relay.excuses(iterator, batch.notice.failure):
             iterator._exit_thread_unexpectedly()
-            batch.notice.reraise()
+            batch.notice.account.reraise()
     return batch
 
 

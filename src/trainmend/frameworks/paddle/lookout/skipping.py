@@ -9,16 +9,17 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy
 import paddle
 from paddle.io import DataLoader
-from paddle.io.dataloader import dataloader_iter, flat
+from paddle.io.dataloader import dataloader_iter, flat, worker
 
 from trainmend.lookout.loading import OURS, LoadWatch
 from trainmend.lookout.loading_failures import Failure
 from trainmend.lookout.loading_pass import Pass
+from trainmend.lookout.places import without_our_frames
 from trainmend.lookout.skipping import Skipping
 
 _PATIENCE = 0.05  # seconds between looks at whether the job has caught up
@@ -26,16 +27,19 @@ _PATIENCE = 0.05  # seconds between looks at whether the job has caught up
 
 @dataclass
 class Notice:
+    """It holds no exception, whose frames would tie the iterator in a cycle: a forked worker that then
+    collects the iterator hangs, waiting for threads that it does not have."""
+
     failure: Failure
-    cause: Any  # the exception, or a worker's account of it
+    account: Any  # Paddle's own, in text
+
+    @classmethod
+    def of(cls, failure: Failure, error: Exception) -> "Notice":
+        account: Any = worker._WorkerException
+        return cls(failure, account(0, (type(error), error, without_our_frames(error.__traceback__))))
 
     def as_batch(self) -> list[Any]:
         return [numpy.zeros(1, "float32"), self]  # to the queue, a batch with no tensor is the end
-
-    def reraise(self) -> NoReturn:
-        if not isinstance(self.cause, BaseException):
-            self.cause.reraise()
-        raise self.cause
 
 
 def notice_in(data: Any) -> Notice | None:
@@ -109,7 +113,7 @@ def _load(watch: LoadWatch, turn: threading.Lock, source: Callable[[], Any], ord
     )
     # Starting an iterator draws its workers' seed from NumPy, or makes it the one that is closed at exit.
     random_state, closed_at_exit = numpy.random.get_state(), dataloader_iter._loader
-    with turn, watch.reloading():
+    with turn, watch.reloading(like._num_workers):
         try:
             iterator = iter(loader)
         finally:

@@ -1,6 +1,8 @@
 """Watches `torch.utils.data.DataLoader`, through the classes that all its iterators share."""
 
-from collections.abc import Callable, Sequence
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +11,9 @@ from torch.utils.data import DataLoader, Subset, dataloader
 from torch.utils.data._utils import fetch, worker
 
 from trainmend.frameworks.torch.lookout.reloading import reloader
+from trainmend.frameworks.torch.patching import hide_from_compiler
 from trainmend.lookout.loading import OURS, SKIPPING, Draw, LoadWatch, wrap
+from trainmend.lookout.loading_failures import Failure
 from trainmend.lookout.loading_pass import Batch, Pass
 from trainmend.lookout.post import Post
 from trainmend.lookout.skipping import Skipping
@@ -30,6 +34,23 @@ def install(post: Post) -> None:
     wrap(worker, "_worker_loop", watch.work)
     wrap(ExceptionWrapper, "__init__", partial(_send_failure, watch))
     wrap(ExceptionWrapper, "reraise", partial(_receive_failure, watch))
+    # A compiled function may draw batches. The data set's own code is then compiled as it is without us.
+    hide_from_compiler(iterators.__next__, *_our_functions(), with_callees=False)
+    for method in (iterators.__init__, iterators._reset, iterators.__next__):
+        vars(method)["_torchdynamo_disable"] = True  # nor traced into: the graph breaks there in any case
+
+
+def _our_functions() -> Iterator[Any]:
+    for name in {
+        __name__,
+        reloader.__module__,
+        *(kind.__module__ for kind in (LoadWatch, Pass, Failure, Skipping)),
+    }:
+        for thing in vars(sys.modules[name]).values():
+            if getattr(thing, "__module__", None) == name:
+                yield from filter(
+                    inspect.isfunction, vars(thing).values() if inspect.isclass(thing) else [thing]
+                )
 
 
 def _begin_pass(

@@ -27,7 +27,7 @@ def _load(watch: LoadWatch, options: dict[str, Any], batched: bool, order: Any) 
     )
     generator = torch.Generator(torch.get_default_device())  # so that the job's own is not drawn from
     generator.manual_seed(len(watch.post.skipped))
-    with watch.reloading():
+    with watch.reloading(options["num_workers"]):
         try:
             return next(iter(DataLoader(**options, **sampling, generator=generator)))
         except Exception as error:

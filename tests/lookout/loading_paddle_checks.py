@@ -1,0 +1,94 @@
+"""What only Paddle's loaders do."""
+
+import multiprocessing
+import os
+
+import numpy as np
+import paddle
+from lookout.loading_kit import Numbers, counted, failure_of, held, loader, looped, post
+from lookout.loading_runner import run_checks
+
+from trainmend.observed import Samples
+
+
+class Pairs(Numbers):
+    def __getitem__(self, index):
+        return super().__getitem__(index), np.zeros(1, "float32")
+
+
+def check_model_fit():
+    seen = []
+
+    class Layer(paddle.nn.Linear):
+        def forward(self, x):
+            seen.append((held(x), post.samples().indices))
+            return super().forward(x)
+
+    post.skip_bad_batches = 1
+    model = paddle.Model(Layer(1, 1))
+    model.prepare(paddle.optimizer.SGD(1e-3, model.parameters()), paddle.nn.MSELoss())
+    model.fit(Pairs(16, bad={3}), batch_size=4, verbose=0)
+    assert all(used == reported for used, reported in seen)
+    assert (len(seen), post.vitals.epoch_length, post.skipped[0].samples.failed) == (3, 3, 3)
+
+
+def check_a_loop_under_to_static():
+    def epoch(batches):
+        total = 0
+        for batch in batches:
+            total = total + batch.sum()
+        return total
+
+    post.skip_bad_batches = 1
+    assert paddle.jit.to_static(epoch, backend=None)(loader(Numbers(12, bad={0}))).item() == 60
+
+
+def check_each_way_of_passing_batches():
+    post.skip_bad_batches = 4
+    for options in ({"use_shared_memory": False}, {"use_buffer_reader": False}):
+        batches = loader(Numbers(8, bad={1}), num_workers=1, **options)
+        assert looped(batches) == [(4, 5, 6, 7)]
+        assert counted(batches) == [(0, 0, 2, 3), (4, 5, 6, 7)]
+
+
+def check_a_static_program_is_watched_and_not_skipped():
+    post.skip_bad_batches = 1
+    paddle.enable_static()
+    try:
+        options = {"feed_list": [paddle.static.data("x", [None, 1])], "return_list": False}
+        assert [post.samples().indices for _ in loader(Numbers(4), 2, **options)] == [(0, 1), (2, 3)]
+        assert failure_of(loader(Numbers(4, bad={3}), 2, **options), list)[1] == Samples((2, 3), 1, 3)
+    finally:
+        paddle.disable_static()
+
+
+class Dying(Numbers):
+    def __getitem__(self, index):
+        os._exit(1)
+
+
+def check_a_dead_worker_is_no_bad_batch():
+    post.skip_bad_batches = 1
+    try:
+        looped(loader(Dying(4), num_workers=1, timeout=1))
+    except SystemError:
+        assert (post.skipped, post.samples()) == ([], Samples((0, 1, 2, 3), 0))
+    else:
+        raise AssertionError("the pass ended as if nothing had happened")
+
+
+class Telling(Numbers):
+    def __getitem__(self, index):
+        assert post.vitals.is_worker
+        return super().__getitem__(index)
+
+
+def check_spawned_workers():
+    post.skip_bad_batches = 1
+    multiprocessing.set_start_method("spawn", force=True)
+    assert looped(loader(Telling(8, bad={2}), num_workers=1)) == [(4, 5, 6, 7)]
+    assert post.skipped[0].samples == Samples((0, 1, 2, 3), 0, 2)
+
+
+if __name__ == "__main__":
+    run_checks(globals(), post)
