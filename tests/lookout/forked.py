@@ -57,7 +57,7 @@ def _run(framework, path):
 
         libraries = resident_size()
         take_charge(Terms(None, SystemExit, False, False), lambda: libraries, _Deaf())
-    for part in ("steps", "loaders", "tensors"):
+    for part in ("steps", "tensors"):
         importlib.import_module(f"trainmend.frameworks.{framework}.lookout.{part}").install(post)
     error = scene = None
     try:

@@ -162,7 +162,7 @@ LEAKING = {
     """,
     "late": """
         kept = []
-        for step in range(420):
+        for step in range(390):
             train_step()
             if step > 300:
                 kept.append(features())  # keeps
@@ -198,6 +198,42 @@ LEAKING = {
         for images in DataLoader(Images(), num_workers=1):
             learn(model(images.view(-1, 8)[:32] * images.sum()).mean())
             kept.append(images)  # keeps
+    """,
+    "under_the_compiler": """
+        compiled, kept = torch.compile(model[0], backend="aot_eager"), []
+        for step in range(40):
+            out = compiled(batch())
+            learn(out.mean())
+            kept.append(out.detach())  # keeps
+        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
+    """,
+    "under_a_debugger": """
+        import sys
+        def tracer(frame, event, argument):
+            return tracer if frame.f_code.co_name == "main" else None
+        def main():
+            kept = []
+            for step in range(40):
+                train_step()
+                kept.append(features())  # keeps
+            assert sys.gettrace() is tracer and len(kept) == 40
+        sys.settrace(tracer)
+        main()
+    """,
+    "without_keeping_more": """
+        import sys, weakref
+        def main():
+            kept, last = [], lambda: None
+            for step in range(40):
+                x = batch()
+                assert last() is None, f"the batch before step {step} is still alive"
+                last = weakref.ref(x)
+                learn(model(x).mean())
+                remember(kept, features())
+            assert sys.gettrace() is None
+        def remember(store, thing):
+            store.append(thing)  # keeps
+        main()
     """,
     "python_floats": """
         scores = []
@@ -438,6 +474,28 @@ HEALTHY = {
             return weight
         for task in range(2):
             learn(adapt(model[0].weight).square().mean())
+    """,
+    "compiled": """
+        compiled = torch.compile(model, backend="aot_eager")
+        for step in range(60):
+            learn(compiled(batch(64 * (1 + step % 5))).mean())
+    """,
+    "lists_in_a_table_reset_each_epoch": """
+        log = {"outputs": []}
+        for epoch in range(2):
+            for step in range(40):
+                train_step()
+                log["outputs"].append(features())
+            log["outputs"] = []
+    """,
+    "list_handed_to_each_epoch": """
+        def train_one_epoch(sink):
+            for step in range(40):
+                train_step()
+                sink.append(features())
+        for epoch in range(2):
+            outputs = []
+            train_one_epoch(outputs)
     """,
     "library_that_gathers": """
         import queue

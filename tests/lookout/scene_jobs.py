@@ -40,6 +40,22 @@ TORCH_JOBS = {
             net(torch.randn(4096, 8), fail=step == 20).backward()
             optimizer.step()
         """,
+    "late_branch": """
+        class Forked(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.fc = nn.Linear(8, 512)
+            def forward(self, x, late):
+                if late:
+                    total = self.fc(x).tanh().sum()
+                    np.empty(1 << 60, np.uint8)
+                return self.fc(x).tanh().sum()
+        net = Forked()
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for step in range(30):
+            net(torch.randn(4096, 8), step == 20).backward()
+            optimizer.step()
+    """,
     "before_any_module": """
         def load():
             rows = torch.ones(5, MB)  # loaded

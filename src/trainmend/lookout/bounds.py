@@ -43,7 +43,9 @@ def releases(
 ) -> list[Mention]:
     """Where the code lets go of it all, as it does of an epoch's predictions. Each name has its mentions."""
     adding = {site.statement for site in sites}
-    emptied, rebound, is_held = [], [], False
+    emptied: list[Mention] = []
+    rebound: list[Mention] = []
+    is_held = False
     for mentions in names:
         others = [mention for mention in mentions if mention.statement not in adding]
         emptied += filter(_empties, others)

@@ -46,15 +46,16 @@ def _malloc_info() -> Callable[[], Any] | None:
     return read
 
 
-def levels(libraries: Mapping[str, Library]) -> dict[Gauge, int]:
+def levels(libraries: Mapping[str, Library], resident_too: bool = True) -> dict[Gauge, int]:
     found = {}
     for library in libraries.values():
         found.update({Gauge(name, True): size for name, size in library.allocated().items() if name != HOST})
     if read := _malloc_info():
         info = read()
         found[HEAP] = info.uordblks + info.hblkhd
-    with contextlib.suppress(OSError, ValueError):  # not Linux, or the job has used up its descriptors
-        found[RESIDENT] = _resident()
+    if resident_too or not read:
+        with contextlib.suppress(OSError, ValueError):  # not Linux, or the job has used up its descriptors
+            found[RESIDENT] = _resident()
     return found
 
 

@@ -8,7 +8,7 @@ from trainmend.sizes import MIB
 
 _SPANS = 5  # in a row, each with a higher floor than the one before
 _LEAST_SHARE = 0.25  # of the mean slope, in each
-_LEAST_RISE = 4 * MIB  # over them all
+_LEAST_RISE = 2 * MIB  # over them all
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The largest tensors that are alive, for a process whose memory has run out."""
 
 import contextlib
+import gc
 import sys
 import time
 from collections import Counter
@@ -18,7 +19,8 @@ from trainmend.lookout.origins import Origins
 from trainmend.lookout.places import is_users
 from trainmend.observed import LiveTensors, Place
 
-_MOST_HOLDERS, _MOST_ITEMS, _MOST_NODES = 150_000, 20_000, 50_000
+_MOST_HOLDERS, _MOST_NODES = 150_000, 50_000
+_FEW_ITEMS, _MOST_ITEMS = 32, 20_000
 _SECONDS = 0.4  # of this thread's own time, for each of the four stages
 _SHOWN = 10  # groups on each device
 _MOST_NAMES = 4
@@ -32,8 +34,7 @@ class _Entry:
 
 
 def take(libraries: Mapping[str, Library], failed_in: Sequence[FrameType]) -> list[LiveTensors]:
-    running = (frame for top in sys._current_frames().values() for frame in inert.frames_from(top))
-    frames = list(dict.fromkeys([*failed_in, *running]))
+    frames = list(dict.fromkeys([*failed_in, *_running_frames()]))
     stock = _Stock(libraries, frames)
     with unobserved():
         for stage in (stock.add_named, stock.add_strays, stock.add_saved):
@@ -41,6 +42,17 @@ def take(libraries: Mapping[str, Library], failed_in: Sequence[FrameType]) -> li
                 stage()
     groups = _grouped(list(stock.entries.values()), Origins(frames))
     return _largest([*groups, *stock.unaccounted()])
+
+
+def _running_frames() -> list[FrameType]:
+    # A collection in the middle of this lets another thread run, which Python 3.11 does not survive.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return [frame for top in sys._current_frames().values() for frame in inert.frames_from(top)]
+    finally:
+        if collects:
+            gc.enable()
 
 
 class _Stock:
@@ -52,10 +64,13 @@ class _Stock:
 
     def add_named(self) -> None:
         deadline = time.thread_time() + _SECONDS
-        for index, (holder, _) in enumerate(walk(variables_of(self._frames), _MOST_HOLDERS, _MOST_ITEMS)):
-            self._add(holder.thing, holder)
-            if index % 256 == 0 and time.thread_time() > deadline:
-                break
+        roots = variables_of(self._frames)
+        # A data set of a million items must not keep us from the model.
+        for width in (_FEW_ITEMS, _MOST_ITEMS):
+            for index, (holder, _) in enumerate(walk(roots, _MOST_HOLDERS, width)):
+                self._add(holder.thing, holder)
+                if index % 256 == 0 and time.thread_time() > deadline:
+                    return
 
     def add_strays(self) -> None:
         deadline = time.thread_time() + _SECONDS

@@ -16,13 +16,15 @@ from trainmend.lookout.growth import Climb, Trend
 from trainmend.lookout.library import HOST, Library
 from trainmend.lookout.post import Post
 from trainmend.observed import Alarm
-from trainmend.sizes import format_size
+from trainmend.sizes import MIB, format_size
 
 if TYPE_CHECKING:
     from trainmend.lookout.inquiry import Inquiry, Keeper
 
-_WARM_UP, _EARLY = 2, 48  # steps that are not read, and steps that are all read
-_COST, _SHARE, _LONGEST_STRIDE = 6e-6, 0.0006, 128  # of reading: seconds a step, or a share of a longer one
+_WARM_UP, _EARLY = 2, 32  # steps that are not read, and steps that are all read
+_COST, _SHARE, _LONGEST_STRIDE = 5e-6, 0.0005, 128  # of reading: seconds a step, or a share of a longer one
+_RESIDENT_EVERY = 4  # readings, since it is the dearest
+_RECORD, _CLOSELY = 2 * MIB, 8  # by how much one is passed, and the steps that are then read
 _PLAUSIBLE_RUN = 200_000  # steps
 _SOON = 100  # steps
 _LAST_SHARE = 0.25  # of the room that there was. With only this left, a climb is told of whatever it is for.
@@ -59,10 +61,12 @@ class LeakWatch:
         self._step, self._due = 0, _WARM_UP + 1
         self._trends: defaultdict[Gauge, Trend] = defaultdict(Trend)
         self._bases: dict[Gauge, int] = {}  # the level at which each began to climb
-        self._excused: dict[str, dict[Gauge, float]] = {}  # for a device, the levels up to which it may
+        self._excused: dict[Gauge, float] = {}  # the level up to which each may
         self._read_at, self._read_step = time.perf_counter(), 0
-        self._pace, self._cost = 0.0, math.inf  # seconds of a step, and of a reading
-        self._census_step = 0
+        self._pace, self._cost = 0.0, 10 * _COST  # seconds of a step, and of a reading
+        self._readings = self._census_step = 0
+        self._records: dict[Gauge, int] = {}
+        self._close_until = _EARLY
 
     def stepped(self) -> None:
         self._step += 1
@@ -74,19 +78,30 @@ class LeakWatch:
 
     def _look(self) -> None:
         start = time.perf_counter()
-        levels = gauges.levels(self._libraries)
+        self._readings += 1
+        is_close = self._step < self._close_until
+        levels = gauges.levels(self._libraries, is_close or self._readings % _RESIDENT_EVERY == 0)
+        self._notice_records(levels)
         climbs = [
             (gauge, climb) for gauge in levels for climb in self._trends[gauge].add(self._step, levels[gauge])
         ]
         self._pace_readings(start)
         if self._inquiry and self._step >= self._census_step + self._inquiry.gap:
-            self._inquire(self._inquiry, levels)
+            self._inquire(self._inquiry)
         else:
             for gauge, climb in climbs:
-                self._consider(gauge, climb, levels)
+                self._consider(gauge, climb, levels[gauge])
         if self._inquiry:
             self._due = min(self._due, self._census_step + self._inquiry.gap)
         self._read_at = time.perf_counter()
+
+    def _notice_records(self, levels: dict[Gauge, int]) -> None:
+        """A healthy job seldom passes its own record. After one, each step is read for a while."""
+        for gauge, level in levels.items():
+            if gauge.is_exact and level > self._records.get(gauge, 0) + _RECORD:
+                self._records[gauge] = level
+                if level > self._excused.get(gauge, 0):
+                    self._close_until = max(self._close_until, self._step + _CLOSELY)
 
     def _pace_readings(self, start: float) -> None:
         steps = self._step - self._read_step
@@ -94,14 +109,14 @@ class LeakWatch:
         if self._read_step:
             self._pace += (pace - self._pace) * max(0.1, steps / (self._step - _WARM_UP - 1))
         self._read_step = self._step
-        self._cost = min(time.perf_counter() - start, self._cost * 1.5)  # one slow reading is the machine's
+        cost = time.perf_counter() - start
+        self._cost += (min(cost, 3 * self._cost) - self._cost) / 8  # one slow reading is the machine's doing
         stride = math.ceil(self._cost / max(_COST, _SHARE * self._pace))
-        self._due = self._step + (
-            1 if self._step < _EARLY else min(stride, _LONGEST_STRIDE, self._step // 16)
-        )
+        is_close = self._step < self._close_until
+        self._due = self._step + (1 if is_close else max(1, min(stride, _LONGEST_STRIDE, self._step // 8)))
 
-    def _consider(self, gauge: Gauge, climb: Climb, levels: dict[Gauge, int]) -> None:
-        if levels[gauge] < self._excused.get(gauge.device, {}).get(gauge, 0):
+    def _consider(self, gauge: Gauge, climb: Climb, level: int) -> None:
+        if level < self._excused.get(gauge, 0):
             return
         # The resident size also climbs while malloc finds its pace, so it needs to climb for longer.
         gap, least_span = (max(climb.span, 4), 2) if gauge.is_exact else (max(climb.span, 8), 4)
@@ -120,15 +135,15 @@ class LeakWatch:
         self._bases.setdefault(gauge, climb.base)
         self._inquiry = Inquiry(self._libraries, self._post.vitals, gauge, climb.rate, gap)
         self._census_step = self._step
-        self._inquire(self._inquiry, levels)
+        self._inquire(self._inquiry)
 
-    def _inquire(self, inquiry: "Inquiry", levels: dict[Gauge, int]) -> None:
+    def _inquire(self, inquiry: "Inquiry") -> None:
         steps, self._census_step = self._step - self._census_step, self._step
         self._inquiry = None  # in case it fails
         if not inquiry.advance(steps):
             self._inquiry = inquiry
             return
-        gauge = inquiry.gauge
+        gauge, levels = inquiry.gauge, gauges.levels(self._libraries)
         if gauge in levels and (room := gauges.room_on(gauge.device, self._libraries)) is not None:
             self._conclude(inquiry, levels, room)
 
@@ -143,9 +158,9 @@ class LeakWatch:
             further = math.inf
         else:  # each new look needs it to have grown several times as far, so there are few
             further = min(3 * risen if keepers else risen, max(spare, room / 8))
-        self._excused[gauge.device] = {
-            each: level + further for each, level in levels.items() if each.device == gauge.device
-        }
+        # A look at the resident size that found nothing says nothing of a leak that begins later.
+        affected = [each for each in levels if each.device == gauge.device] if keepers else [gauge]
+        self._excused.update({each: levels[each] + further for each in affected})
 
     def _drop_inquiry(self) -> None:
         if self._inquiry:

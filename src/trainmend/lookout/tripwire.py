@@ -1,5 +1,6 @@
 """Sees at which of the user's lines a container gets longer, when the source alone does not tell."""
 
+import ctypes
 import sys
 from collections.abc import Sequence
 from types import FrameType
@@ -17,6 +18,12 @@ def can_trace() -> bool:
     return sys.gettrace() is None and sys.version_info >= (3, 11)
 
 
+def _stop_copying_variables(frame: FrameType) -> None:
+    """Older Pythons copy them for a tracer if they have ever been read, and the copy keeps tensors."""
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
 class Tripwire:
     """Traces this thread from now until the container has grown, or until `close`."""
 
@@ -29,6 +36,7 @@ class Tripwire:
         self._tracer = self._trace
         for frame in frames:
             if is_users(frame.f_code.co_filename) and frame.f_trace is None:
+                _stop_copying_variables(frame)
                 frame.f_trace, self._lines[id(frame)] = self._tracer, frame.f_lineno
         sys.settrace(self._tracer)
 

@@ -52,6 +52,7 @@ class Origins:
         self._active = True
         self._calls: deque[tuple[int, int]] = deque(maxlen=_MOST_CALLS)  # a first node's number, and a model
         self._sites: dict[tuple[int, int, str], _Line | None] = {}  # by model, distance and operator
+        self._trusted: dict[_Line, bool] = {}
 
     def around_modules(self, real: Function) -> Function:
         note = self._calls.append
@@ -86,7 +87,19 @@ class Origins:
             return None
         start, model = calls[index - 1]
         line = self._sites.get((model, number - start, _operator_of(node)))
-        return place_at(*line) if line else None
+        return place_at(*line) if line and self._is_trusted(line) else None
+
+    def _is_trusted(self, line: _Line) -> bool:
+        """Another branch could have the same operators at the same distances."""
+        from trainmend.lookout.branches import may_have_strayed
+        from trainmend.lookout.mentions import Sources
+
+        if line not in self._trusted:
+            lines = {each for each in self._sites.values() if each and each[0] == line[0]}
+            source, watched = Sources(()).of(line[0]), {number for _, number, _ in lines}
+            for each in lines:
+                self._trusted[each] = bool(source and not may_have_strayed(source, each[1], watched))
+        return self._trusted[line]
 
     def _witness(self, traits: Traits, result: Any) -> None:
         for tensor in tensors_in(result):

@@ -85,11 +85,10 @@ class Tensors:
             if storage is not None and (block := self._on(storage, birth.shape, birth.dtype, None)):
                 yield block
         # An instance refers to its class. Unlike `gc.get_objects`, this makes no list of the whole process.
-        for thing in gc.get_referrers(Tensor, Parameter, Saved):
-            if issubclass(type(thing), Tensor):
-                yield thing
-            elif block := self._unwrapped(thing, None):
-                yield block
+        found = gc.get_referrers(Tensor, Parameter, Saved)
+        yield from (block for each in found if type(each) is Saved and (block := self._unwrapped(each, None)))
+        tensors = (each for each in found if type(each) is Tensor or type(each) is Parameter)
+        yield from sorted(tensors, key=_PLAIN.numel, reverse=True)  # there may not be time for them all
 
     def allocated(self) -> dict[str, int]:
         return {f"cuda:{index}": _current(index, "allocated_bytes") for index in self._cards_in_use()}
