@@ -38,6 +38,14 @@ def assert_follows(batches, length):
     assert post.samples() is None
 
 
+def check_nothing_of_the_jobs_is_kept_alive():
+    batches = iter(loader(Numbers(12), num_workers=1))
+    reference = weakref.ref(next(batches))
+    if IS_PADDLE:
+        gc.collect()  # it leaves each batch in a cycle
+    assert reference() is None
+
+
 def check_the_batch_in_use_is_known():
     for options in ({}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}):
         batches = loader(Numbers(22), shuffle=True, **options)
@@ -210,14 +218,6 @@ def check_a_thread_that_reads_ahead_neither_waits_nor_names_a_batch():
     thread.start()
     thread.join()
     assert (vitals.waited, post.samples()) == (before, None)
-
-
-def check_nothing_of_the_jobs_is_kept_alive():
-    batches = iter(loader(Numbers(12), num_workers=1))
-    reference = weakref.ref(next(batches))
-    if IS_PADDLE:
-        gc.collect()  # it leaves each batch in a cycle
-    assert reference() is None
 
 
 def check_methods_look_as_they_did():

@@ -131,6 +131,14 @@ def check_a_signal_is_no_bad_batch():
     assert (str(error), post.skipped) == ("preempted", [])
 
 
+def check_a_loaders_warnings_are_still_its_own():
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        next(iter(loader(Numbers(4), pin_memory=True, pin_memory_device="cuda")))
+    assert warned or torch.cuda.is_available()
+    assert not [warning for warning in warned if "trainmend" in warning.filename]
+
+
 def check_the_compiler_sees_nothing_of_ours():
     from torch._dynamo.utils import counters, orig_code_map
 

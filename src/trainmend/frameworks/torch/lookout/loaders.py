@@ -12,7 +12,7 @@ from torch.utils.data._utils import fetch, worker
 
 from trainmend.frameworks.torch.lookout.reloading import reloader
 from trainmend.frameworks.torch.patching import hide_from_compiler
-from trainmend.lookout.loading import OURS, SKIPPING, Draw, LoadWatch, wrap
+from trainmend.lookout.loading import OURS, SKIPPING, Draw, LoadWatch, wrap, wrapped
 from trainmend.lookout.loading_failures import Failure
 from trainmend.lookout.loading_pass import Batch, Pass
 from trainmend.lookout.post import Post
@@ -23,10 +23,10 @@ _Method = Callable[..., Any]
 
 def install(post: Post) -> None:
     watch = LoadWatch(post)
-    iterators = dataloader._BaseDataLoaderIter
+    iterators: Any = dataloader._BaseDataLoaderIter
     wrap(DataLoader, "__len__", watch.measure)
-    wrap(iterators, "__init__", partial(_begin_pass, watch))
-    wrap(iterators, "_reset", partial(_begin_pass, watch))
+    iterators.__new__ = staticmethod(wrapped(iterators.__new__, partial(_create, watch)))
+    wrap(iterators, "_reset", partial(_reset, watch))
     wrap(iterators, "_next_index", _note_order)
     wrap(iterators, "__next__", partial(_next, watch))
     wrap(fetch._MapDatasetFetcher, "fetch", partial(_fetch_by_index, watch))
@@ -36,31 +36,39 @@ def install(post: Post) -> None:
     wrap(ExceptionWrapper, "reraise", partial(_receive_failure, watch))
     # A compiled function may draw batches. The data set's own code is then compiled as it is without us.
     hide_from_compiler(iterators.__next__, *_our_functions(), with_callees=False)
-    for method in (iterators.__init__, iterators._reset, iterators.__next__):
+    for method in (iterators.__new__, iterators._reset, iterators.__next__):
         vars(method)["_torchdynamo_disable"] = True  # nor traced into: the graph breaks there in any case
 
 
 def _our_functions() -> Iterator[Any]:
-    for name in {
-        __name__,
-        reloader.__module__,
-        *(kind.__module__ for kind in (LoadWatch, Pass, Failure, Skipping)),
-    }:
-        for thing in vars(sys.modules[name]).values():
-            if getattr(thing, "__module__", None) == name:
-                yield from filter(
-                    inspect.isfunction, vars(thing).values() if inspect.isclass(thing) else [thing]
-                )
+    for member in (install, reloader, LoadWatch, Pass, Failure, Skipping):
+        module = member.__module__
+        for thing in vars(sys.modules[module]).values():
+            if getattr(thing, "__module__", None) == module:
+                parts = vars(thing).values() if inspect.isclass(thing) else [thing]
+                yield from filter(inspect.isfunction, parts)
 
 
-def _begin_pass(
-    watch: LoadWatch, begin: _Method, iterator: Any, loader: Any, *args: Any, **kwargs: Any
-) -> None:
-    begin(iterator, loader, *args, **kwargs)
+def _create(watch: LoadWatch, new: _Method, kind: type, loader: Any = None, *_: Any, **__: Any) -> Any:
+    """Not `__init__`: its warnings name its caller, and the job may filter them by that."""
+    iterator = new(kind)
+    if isinstance(loader, DataLoader):
+        _begin_pass(watch, iterator, loader)
+    return iterator
+
+
+def _reset(watch: LoadWatch, reset: _Method, iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+    reset(iterator, loader, *args, **kwargs)
+    _begin_pass(watch, iterator, loader)
+
+
+def _begin_pass(watch: LoadWatch, iterator: Any, loader: Any) -> None:
+    if watch.is_nested():
+        return
     with watch.guarded():
-        indexed = iterator._dataset_kind == dataloader._DatasetKind.Map
-        current = Pass(indexed, iterator._auto_collation, watch.known_length(loader))
-        setattr(iterator, OURS, None if watch.is_nested() else current)
+        indexed = loader._dataset_kind == dataloader._DatasetKind.Map
+        current = Pass(indexed, loader._auto_collation, watch.known_length(loader))
+        setattr(iterator, OURS, current)
         if watch.post.skip_bad_batches:
             setattr(iterator, SKIPPING, Skipping(watch, current, reloader(watch, loader)))
 
