@@ -123,6 +123,18 @@ def check_counting_is_seen_through_a_progress_bar():
     assert counted(Bar([None] * 2)) == [(0, 1, 2, 3), (4, 5, 6, 6)]
 
 
+def check_a_loop_is_told_from_counting_once_python_has_tuned_it():
+    def shown(batches):
+        yield from batches
+
+    allow(1)
+    seen = [held(next(iter(loader(Numbers(1)))))]
+    for batches in (range(100), loader(Numbers(8, bad={7}))):
+        for batch in shown(batches):
+            seen.append(batch)
+    assert done() == [(1, 7, "left-out")]
+
+
 def check_with_nothing_to_stand_in_the_error_is_raised():
     allow(5)
     error, samples = failure_of(loader(Numbers(2, bad={0, 1}), 1), drawn_singly)

@@ -51,14 +51,19 @@ def needs_every_batch(frame: FrameType | None) -> bool:
     """A `for` loop takes what comes. Code that calls `next` may count, and `zip` pairs by position."""
     for caller in _callers(frame):
         code = caller.f_code
-        is_looping = dis.opname[code.co_code[caller.f_lasti]] == "FOR_ITER"
-        if not is_looping and {"next", "__next__"} & set(code.co_names):
+        if not _is_looping(caller) and {"next", "__next__"} & set(code.co_names):
             return True
         if "zip(" in linecache.getline(code.co_filename, caller.f_lineno):
             return True
         if not (code.co_flags & inspect.CO_GENERATOR or code.co_name == "__next__"):
             break
     return False
+
+
+def _is_looping(frame: FrameType) -> bool:
+    """Python 3.12 may point into the blank cache that follows the instruction."""
+    operations = frame.f_code.co_code[: frame.f_lasti + 1 : 2].rstrip(b"\0")
+    return dis.opname[operations[-1]] == "FOR_ITER"
 
 
 def _callers(frame: FrameType | None) -> Iterator[FrameType]:
