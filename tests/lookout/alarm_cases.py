@@ -1,4 +1,4 @@
-"""Cases for `steps_runner`, the same in either framework: each alarm, and the healthy jobs that come close."""
+"""Cases for `steps_runner`, the same in either framework: each alarm, and healthy jobs that come close."""
 
 import importlib
 import math

@@ -2,7 +2,6 @@ import functools
 from importlib.util import find_spec
 
 import pytest
-
 from lookout.steps_runner import cases_in, outcomes
 
 CASES = cases_in("alarm_cases")

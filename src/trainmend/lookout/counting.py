@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from trainmend.lookout.background import in_forked_children
 from trainmend.lookout.handlers import raised_by_job
 from trainmend.lookout.idle_gpu import Build, IdleGpu
 from trainmend.lookout.losses import Losses
@@ -19,10 +20,15 @@ class Steps:
     def __init__(self, post: Post, build: Build) -> None:
         self.post = post
         self.losses = Losses(post)
+        self.is_routine = False  # on the CPU, and `computed` has been told so often enough
         self._idle_gpu = IdleGpu(post, build)
         self._waiting = Waiting(post, self.losses.card_is_busy)
         post.after_backward.append(self._waiting.step_ended)
         post.on_tick += [self.losses.tick, self._waiting.tick, self._idle_gpu.tick]
+        in_forked_children(self._start_over)
+
+    def _start_over(self) -> None:
+        self.is_routine = False
 
     def find_nan_with(self, kit: "Toolkit") -> "FirstNan":
         """The framework's part has to show each layer's call to the result."""
@@ -48,6 +54,7 @@ class Steps:
         """Where a step's loss was."""
         self._waiting.on_card = not on_cpu
         self._idle_gpu.note(on_cpu)
+        self.is_routine = on_cpu and self._idle_gpu.has_settled()
 
     def backward_ended(self) -> None:
         """Call this in the job's thread."""

@@ -97,10 +97,12 @@ class IdleGpu:
         if self._passes <= 2 and (frame := users_frame()):
             self._place = place_of(frame)
 
+    def has_settled(self) -> bool:
+        return self._decided or self._passes >= _PASSES or self._last - self._first >= _SECONDS
+
     def tick(self) -> None:
         leaving = is_last_tick()
-        has_settled = self._passes >= _PASSES or self._last - self._first >= _SECONDS
-        if not self._decided and (has_settled or (leaving and self._passes)):
+        if not self._decided and (self.has_settled() or (leaving and self._passes)):
             self._decided = True
             if not self._build.holds_a_card():
                 self._asking.acquire()

@@ -61,6 +61,14 @@ class Losses:
     def step(self) -> int:
         return self._steps or self._probes
 
+    def passes(self, value: object) -> bool:
+        """The short way for a step whose loss is at hand. If this is false, it has not been counted."""
+        if type(value) is not float or not math.isfinite(value) or self._under_way:
+            return False
+        self._steps += 1
+        self._in_a_row = 0
+        return True
+
     def wants(self, probe: bool) -> bool:
         """Count a pass. A `probe` only asks for gradients: it is a step in a job that has no other kind."""
         if probe:

@@ -26,6 +26,10 @@ def _holds_a_card() -> bool:
     return paddle.is_compiled_with_cuda() and any(map(cuda.memory_reserved, range(cuda.device_count())))
 
 
+def _is_at_hand(loss: Any) -> bool:
+    return bool(loss.size == 1 and loss._is_dense_tensor_hold_allocation() and loss.place.is_cpu_place())
+
+
 def _sent_to_the_host(loss: Any) -> Arrival:
     copy = loss.detach()._copy_to(_core.CUDAPinnedPlace(), False)
     done = paddle.device.Event()
@@ -85,8 +89,11 @@ class _PaddleSteps:
         return scaled
 
     def _ended(self, result: Any, outputs: Any, probe: bool) -> Any:
-        self._steps.guarded("losses", self._read_loss, outputs, probe)
-        self._steps.backward_ended()
+        steps = self._steps
+        loss = outputs[0] if steps.is_routine and outputs and not (probe or self._unscaled) else None
+        if not (loss is not None and _is_at_hand(loss) and steps.losses.passes(loss.item())):
+            steps.guarded("losses", self._read_loss, outputs, probe)
+        steps.backward_ended()
         return result
 
     def _read_loss(self, outputs: Any, probe: bool) -> None:

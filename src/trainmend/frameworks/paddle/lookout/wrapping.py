@@ -3,14 +3,13 @@
 import functools
 import os
 from collections.abc import Callable
-from threading import get_ident
 from typing import Any
 
 import paddle
 from paddle.jit.sot.psdb import in_sot
 
 import trainmend
-from trainmend.lookout.places import without_our_frames
+from trainmend.lookout.entrance import Entrance
 
 Function = Callable[..., Any]
 
@@ -24,22 +23,6 @@ def hide_from_to_static() -> None:
 def wrap(owner: Any, name: str, around: Function, inside: set[int], inner: Function | None = None) -> None:
     """Each outermost call becomes `around(real, ...)`. `inside` holds the threads that are in one."""
     real = getattr(owner, name)
-    nested = functools.partial(inner, real) if inner else real
-
-    @functools.wraps(real)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if in_sot():
-            return real(*args, **kwargs)
-        try:
-            if (thread := get_ident()) in inside:
-                return nested(*args, **kwargs)
-            try:
-                inside.add(thread)
-                return around(real, *args, **kwargs)
-            finally:
-                inside.discard(thread)
-        except BaseException as error:
-            error.__traceback__ = without_our_frames(error.__traceback__)
-            raise
-
-    setattr(owner, name, call)
+    entrance = Entrance(real, inside, in_sot)
+    entrance.lead_to(functools.partial(around, real), functools.partial(inner, real) if inner else None)
+    setattr(owner, name, entrance.stand_in)

@@ -1,16 +1,16 @@
 """Counts a PyTorch job's module calls, backward passes and updates, and reads its loss."""
 
 import functools
+from threading import get_ident
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
-from torch.jit import ScriptModule
 from torch.nn import Module
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from trainmend.frameworks.torch.doorway import BACKWARD, MODULES, Function, inside_a_module
+from trainmend.frameworks.torch.doorway import BACKWARD, MODULES, Function
 from trainmend.frameworks.torch.lookout.compiled_calls import on_compiled_calls
 from trainmend.frameworks.torch.lookout.loss_reading import Pigeonholes, readable
 from trainmend.frameworks.torch.patching import hide_from_compiler
@@ -30,17 +30,32 @@ def _holds_a_card() -> bool:
     return cuda.is_initialized() and any(map(cuda.memory_reserved, range(cuda.device_count())))
 
 
+def _is_an_echo() -> bool:
+    """A checkpoint and a compiler make calls and passes of their own."""
+    return in_backward() or is_fake()
+
+
 class _TorchSteps:
+    """What runs once a step finds every cache cold, at microseconds a call. So the usual case makes few."""
+
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
         self._pigeonholes = Pigeonholes()
         self._unscaled: list[Tensor] = []  # what a GradScaler has been given since the last pass
+        self._compiled_calls = 0  # that are under way
         self._updated_in_a_graph = False
-        hide_from_compiler(self._calling, self._backward_ended, self.updated, steps.guarded)
+        hide_from_compiler(_is_an_echo, self._backward_ended, self.updated, steps.guarded)
 
     def around_modules(self, real: Function) -> Function:
+        vitals, in_a_pass = self._steps.post.vitals, BACKWARD.inside
+
         def count_module(module: Module, /, *args: Any, **kwargs: Any) -> Any:
-            self._calling(module)
+            vitals.calls += 1
+            # Ranks call a data transform, which has neither weights nor parts, unequally often.
+            state = module.__dict__
+            is_model = state.get("_modules", True) or state.get("_parameters")
+            if is_model and is_grad_enabled() and not ((in_a_pass or self._compiled_calls) and _is_an_echo()):
+                vitals.forwards += 1
             return real(module, *args, **kwargs)
 
         hide_from_compiler(count_module, with_callees=False)
@@ -49,8 +64,7 @@ class _TorchSteps:
     def around_backward(self, real: Function) -> Function:
         def count_pass(*args: Any, **kwargs: Any) -> Any:
             result = real(*args, **kwargs)
-            if not is_dynamo_compiling():
-                self._backward_ended(args[0], probe=not kwargs.get("accumulate_grad", True))
+            self._backward_ended(args[0], not kwargs.get("accumulate_grad", True))
             return result
 
         hide_from_compiler(count_pass, with_callees=False)
@@ -72,10 +86,12 @@ class _TorchSteps:
         return scale
 
     def compiled_call(self) -> None:
-        if not inside_a_module():
+        self._compiled_calls += 1
+        if get_ident() not in MODULES.inside:
             self._steps.called(is_grad_enabled() and not in_backward())
 
     def compiled_call_ended(self) -> None:
+        self._compiled_calls -= 1
         self._steps.post.vitals.updates += self._updated_in_a_graph
         self._updated_in_a_graph = False
 
@@ -85,16 +101,15 @@ class _TorchSteps:
         else:
             self._steps.post.vitals.updates += 1
 
-    def _calling(self, module: Module) -> None:
-        # Ranks call a data transform, which has neither weights nor parts, unequally often.
-        state = module.__dict__
-        is_model = isinstance(module, ScriptModule) or bool(state.get("_modules") or state.get("_parameters"))
-        self._steps.called(is_model and is_grad_enabled() and not in_backward() and not is_fake())
-
     def _backward_ended(self, outputs: Any, probe: bool) -> None:
-        if not in_backward() and not is_fake():  # a checkpoint and a compiler run passes of their own
-            self._steps.guarded("losses", self._read_loss, outputs, probe)
-            self._steps.backward_ended()
+        steps = self._steps
+        if (probe or len(BACKWARD.inside) > 1) and _is_an_echo():
+            return
+        loss = outputs[0] if steps.is_routine and outputs and not (probe or self._unscaled) else None
+        is_plain = type(loss) is Tensor and loss.is_cpu and not loss.ndim
+        if not (is_plain and steps.losses.passes(loss.tolist())):  # type: ignore[union-attr]
+            steps.guarded("losses", self._read_loss, outputs, probe)
+        steps.backward_ended()
 
     def _keep_unscaled(self, loss: object) -> None:
         with _C._DisableTorchDispatch(), _C.DisableTorchFunction():
