@@ -3,12 +3,12 @@
 import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import paddle
 from paddle.jit.sot.psdb import in_sot
 
-import trainmend
 from trainmend.lookout.entrance import Entrance
 
 Function = Callable[..., Any]
@@ -17,7 +17,7 @@ Function = Callable[..., Any]
 def hide_from_to_static() -> None:
     """Where it gives up on a function, it tries to translate each one that this calls."""
     if skip := getattr(paddle.base.core, "eval_frame_skip_file_prefix", None):
-        skip((os.path.dirname(trainmend.__file__) + os.sep,))  # noqa: PTH120
+        skip((f"{Path(__file__).parents[3]}{os.sep}",))
 
 
 def wrap(owner: Any, name: str, around: Function, inside: set[int], inner: Function | None = None) -> None:
