@@ -5,11 +5,11 @@ import importlib
 import json
 import os
 import pickle
-import runpy
 import subprocess
 import sys
 import textwrap
 import traceback
+import types
 from pathlib import Path
 
 from trainmend.lookout.post import Post
@@ -60,8 +60,10 @@ def _run(framework, path):
     for part in ("steps", "tensors"):
         importlib.import_module(f"trainmend.frameworks.{framework}.lookout.{part}").install(post)
     error = scene = None
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = path
     try:
-        runpy.run_path(path, run_name="__main__")
+        exec(compile(Path(path).read_text(), path, "exec"), vars(main))
     except Exception as raised:
         scene, error = scene_of(raised, post), traceback.format_exc()
     outcome = error, scene, post.alarms, steps[0] if post.alarms else None, post.faults

@@ -19,14 +19,22 @@ _OUT_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 _ON_A_CARD = re.compile(r"CUDA|CUBLAS|CUDNN|cuDNN|\bHIP\b|\b[GXN]PU\b")
+_EMPTY = Scene()
 _ARGUMENTS = vars(BaseException)["args"].__get__
 
 
 def scene_of(error: BaseException, post: Post) -> Scene:
     """Call it while the traceback's frames are alive. A part that cannot be had is left empty."""
     holdings = post.live_tensors if isinstance(post.live_tensors, Holdings) else None
-    if holdings:
-        _attempt(holdings.release_reserve, None)
+    try:
+        if holdings:
+            holdings.release_reserve()  # first: there may be no memory even for a closure
+        return _scene(error, post, holdings)
+    except Exception:
+        return _EMPTY
+
+
+def _scene(error: BaseException, post: Post, holdings: Holdings | None) -> Scene:
     scopes, samples = _attempt(lambda: scopes_of(error), ()), _attempt(post.samples, None)
     if not (complaint := _attempt(lambda: _complaint(error), "")):
         return Scene(scopes, samples)
