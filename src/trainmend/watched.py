@@ -1,6 +1,7 @@
 """The facts about a job's ranks, which `run` adds to those of its log. Times are seconds since the epoch."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from trainmend.observed import Alarm, HostMemory, Place, Samples, Scene, Skipped
@@ -40,6 +41,7 @@ class Line:
 
     place: Place
     within: tuple[Place, ...] = ()
+    jumps: tuple[Place, ...] = ()  # each `continue` and `return` above it
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,19 @@ class Rank:
     loader: tuple[Place, ...] = ()  # likewise, where its loader's worker or thread is
     world: int | None = None
     meeting: str = ""
+    machine: str = ""
+    heard_at: float = 0.0
 
     still: float = 0.0  # seconds without progress
     computing: bool = False
+    on_cpu: bool = False  # it is known to train there
     printing: bool = False  # or reading
     has_trained: bool = False
     is_counted: bool | None = None  # whether its framework's steps can be seen; None if it has imported none
     forwards: int | None = None  # None if it ended before it could tell
     batches: int = 0
-    collectives: int = 0
+    groups: Mapping[str, int] = field(default_factory=dict)  # calls begun, by process group
+    lead: int = 0  # on a GPU: 1 if it has begun a call that another has not, -1 if it is only behind
     epoch_length: int | None = None
     samples: Samples | None = None
 
@@ -68,6 +74,7 @@ class Rank:
     gone_at: float | None = None
     status: int | None = None  # negative for a signal
     error: str = ""  # the exception's headline
+    timed_out: bool = False  # it gave up of its own accord, and not because its peer was gone
     traceback: str = ""
     in_thread: bool = False  # it was a thread that raised, and the rank waits for that thread
     scene: Scene | None = None
@@ -83,6 +90,10 @@ class Rank:
         """For other ranks, as far as its stack can show."""
         in_company = (self.world or 1) > 1 and self.doing in (Doing.BACKWARD, Doing.READING_RESULT)
         return in_company or self.doing in (Doing.JOINING, Doing.COLLECTIVE)
+
+    @property
+    def is_still(self) -> bool:
+        return self.still >= 1
 
     @property
     def is_alive(self) -> bool:

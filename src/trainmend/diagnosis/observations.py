@@ -1,8 +1,8 @@
 """What was seen inside a job, as the answer shows it."""
 
 from trainmend.diagnosis.finding import Finding
+from trainmend.diagnosis.ranks.ending import considered
 from trainmend.diagnosis.ranks.groups import clause, grouped
-from trainmend.diagnosis.rules.standstill import considered
 from trainmend.language import Language
 from trainmend.observed import Observed, RankGroup, Scene, Warned
 from trainmend.watched import Doing, Fate, Rank, Watched
@@ -12,7 +12,7 @@ def observations(watched: Watched, finding: Finding, language: Language) -> Obse
     first = watched.first
     scene = (first.scene if first else None) or Scene()
     ranks = considered(watched) if watched.hung_for or (finding.stands_alone and not first) else []
-    stalled = (rank.samples for rank in ranks if rank.doing is Doing.LOADING)
+    stalled = (rank.samples for rank in ranks if rank.doing is Doing.LOADING and rank.is_still)
     witness = first or next(iter(watched.ranks), None)
     is_about_memory = finding.cause.startswith("host-memory") or (first and first.fate is Fate.DIED)
     return Observed(

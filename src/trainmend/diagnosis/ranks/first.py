@@ -1,11 +1,13 @@
 """Which rank failed first. The others then lose their peer, or are ended by the launcher."""
 
+import re
 import signal
 from collections.abc import Sequence
 
 from trainmend.watched import Fate, Rank
 
 _ASKED_TO_STOP = (-signal.SIGTERM, -signal.SIGINT)
+_OF_BEING_STOPPED = r"SignalException|SIGTERM|signal:? (?:15|Terminated)|exited unexpectedly"
 _STOP_SPREADS = 30.0  # seconds, for a launcher notes a signal only once it has ended its ranks
 _NEVER = float("inf")
 _ONE_POLL = 1.0  # seconds. A launcher looks at its ranks in turn, and waits longer before it sends SIGKILL.
@@ -14,9 +16,9 @@ _ONE_POLL = 1.0  # seconds. A launcher looks at its ranks in turn, and waits lon
 def first_to_fail(ranks: Sequence[Rank], stopped_at: float = _NEVER) -> Rank | None:
     """None if every rank only waited for another, or if someone stopped the whole job."""
     noticed = launcher_noticed(ranks)
-    own = [rank for rank in ranks if rank.fate is Fate.RAISED]
-    own += [rank for rank in ranks if rank.fate is Fate.DIED and _when(rank) <= noticed + _grace(rank)]
-    return min((rank for rank in own if _when(rank) < stopped_at - _margin(rank)), key=_when, default=None)
+    own = [rank for rank in ranks if rank.fate is Fate.RAISED and not _was_stopped(rank, noticed)]
+    own += [rank for rank in ranks if rank.fate is Fate.DIED and when(rank) <= noticed + _grace(rank)]
+    return min((rank for rank in own if when(rank) < stopped_at - _margin(rank)), key=when, default=None)
 
 
 def launcher_noticed(ranks: Sequence[Rank]) -> float:
@@ -24,8 +26,13 @@ def launcher_noticed(ranks: Sequence[Rank]) -> float:
     return min((rank.gone_at for rank in ranks if rank.status and rank.gone_at), default=_NEVER)
 
 
-def _when(rank: Rank) -> float:
+def when(rank: Rank) -> float:
     return rank.failed_at or rank.gone_at or 0.0
+
+
+def _was_stopped(rank: Rank, noticed: float) -> bool:
+    """A handler, or a loader whose workers got it too, turns the launcher's signal into an exception."""
+    return when(rank) > noticed and bool(re.search(_OF_BEING_STOPPED, rank.error))
 
 
 def _margin(rank: Rank) -> float:

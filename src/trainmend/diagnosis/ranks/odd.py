@@ -1,17 +1,24 @@
 """Of ranks that wait in different calls, which one left the others' path, and how."""
 
-import math
+import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from trainmend.diagnosis.ranks.groups import grouped, named
+from trainmend.diagnosis.ranks.paths import conditions, is_further, left_loop, share_a_loop, way_round
+from trainmend.diagnosis.ranks.waiting import in_deadlock
 from trainmend.language import Text
 from trainmend.observed import Place
-from trainmend.watched import Line, Rank
+from trainmend.watched import Doing, Rank
 
-_SINGLES_OUT = r"(?i)rank\w*(?:\(\))? ?==|\bis_(?:main|master|global_zero|primary|chief|local_main)"
+_LEADER = r"(?:is_|\b)(?:local_)?(?:main|master|primary|chief)(?:\b|_)|_zero\b|rank_?0\b"
+_NAMES_A_RANK = rf"(?i)rank(?!\w* ?(?:[!=]= ?-1|>= ?0))|{_LEADER}"
+_SINGLES_OUT = rf"(?i)rank\w*(?:\(\))? ?==|== ?[\w.]*rank|rank in [(\[](?:-1, ?)?0\b|{_LEADER}"
+_TURNS_IT_ROUND = r"^(?:el)?if not\b|\bnot ?\(|\bor\b(?!.*== ?(?:-1|0))"
+_PEER = r"\b(?:src|dst) ?= ?(\d+)|(?:send|recv)\(\w+, ?(\d+)[,)]"
+_MOST_COMPARED = 8
 
 _UNEVEN = Text(
     "An epoch has {own} batches on {who}, and {others} on the others.",
@@ -21,26 +28,43 @@ _LEFT_THE_LOOP = Text(
     "The loop at {loop} ended sooner on {who}, so the ranks do not take the same number of steps.",
     "{loop} 的循环在 {who}上提前结束了，各个 rank 的步数不同。",
 )
+_LEFT_OR_SKIPPED = Text(
+    "The others are in the loop at {loop}, which {who} has left: it took fewer steps, or skipped a call.",
+    "其他 rank 还在 {loop} 的循环里，{who}却已离开：它的步数较少，或者跳过了某次调用。",
+)
 _STAYED_IN_THE_LOOP = Text(
     "The loop at {loop} goes on longer on {who}, so the ranks do not take the same number of steps.",
     "{loop} 的循环在 {who}上还没结束，各个 rank 的步数不同。",
 )
+_STAYED_OR_SKIPPED = Text(
+    "The others have left the loop at {loop}, and {who} is in it: it takes more steps, or skipped {call}.",
+    "其他 rank 已离开 {loop} 的循环，{who}却还在其中：它的步数较多，或者跳过了 {call}。",
+)
+_SKIPPED_A_STEP = Text(
+    "All have read as many batches, but {who} has left the loop at {loop}, so it skipped a step or a call.",
+    "各个 rank 读取的 batch 数相同，{who}却已离开 {loop} 的循环，说明它跳过了某一步或某次调用。",
+)
 _ONLY_IT = Text(
-    "Only {who} passed the condition at {condition}, and the call under it needs every rank.",
-    "只有 {who}满足了 {condition} 的条件，而其下的调用需要所有 rank 参与。",
+    "Only {who} passed the condition at {condition}, and the call under it needs the others too.",
+    "只有 {who}满足了 {condition} 的条件，而其下的调用需要其他 rank 一起参与。",
 )
 _SKIPPED = Text(
-    "The call at {place} needs every rank, and {who} went past it.",
-    "{place} 的调用需要所有 rank 参与，而 {who}跳过了它。",
+    "The others made {call}, and {who} went past it.", "其他 rank 执行了 {call}，而 {who}跳过了它。"
 )
 _BEHIND = Text(
-    "The call at {place} needs every rank, and only {who} made it.",
-    "{place} 的调用需要所有 rank 参与，但只有 {who}执行了它。",
+    "Only {who} made {call}, which needs the others too.",
+    "只有 {who}执行了 {call}，而它需要其他 rank 一起参与。",
 )
+_UNANSWERED = Text("Nothing on {who} answers {call}.", "{who}没有发起与 {call}配对的调用。")
 _OUT_OF_STEP = Text(
-    "They are in the same call, but {who} has made {own} forward passes and the others {others}.",
-    "它们停在同一个调用上，但 {who}已做了 {own} 次前向计算，其他 rank 是 {others} 次。",
+    "They are on the same line, but {who} has made {own} forward passes and the others {others}.",
+    "它们停在同一行，但 {who}已做了 {own} 次前向计算，其他 rank 是 {others} 次。",
 )
+_FEWER_CALLS = Text(
+    "They are on the same line, but {who} has begun {own} collective calls and the others {others}.",
+    "它们停在同一行，但 {who}已发起 {own} 次集合通信，其他 rank 是 {others} 次。",
+)
+_CALL = Text("the call at {place}", "{place} 的调用")
 
 
 class Odd(NamedTuple):
@@ -53,13 +77,18 @@ def odd_one(ranks: Sequence[Rank]) -> Odd | None:
     """None if nothing tells them apart. With no majority, it is the one that has gone on without the rest."""
     if uneven := by_epoch_length(ranks):
         return uneven
+    ranks = in_deadlock(ranks)
     groups = grouped(ranks)
-    if len(groups) == 1:
-        return _by_count(ranks, lambda rank: rank.forwards, _OUT_OF_STEP, max)
-    usual, odd = groups[0], groups[-1]
-    if len(usual) == len(odd) and _strays(usual[0], odd[0]):
-        usual, odd = odd, usual
-    return how_they_parted(odd, usual[0])
+    if len(groups) < 2:
+        return _by_count(ranks, lambda rank: rank.forwards, _OUT_OF_STEP, max) or _by_calls(ranks)
+    smallest = [group for group in reversed(groups) if len(group) == len(groups[-1])][:_MOST_COMPARED]
+    rivals = [group[0] for group in smallest]
+    odd = max(
+        smallest, key=lambda group: sum(_strays(group[0], rival) for rival in rivals if rival is not group[0])
+    )
+    if peer := _peer_of(odd[0], ranks):
+        return Odd([peer], _UNANSWERED.fill(who=named([peer.number]), call=_call(odd[0])))
+    return _how_they_parted(odd, next(group[0] for group in groups if group is not odd))
 
 
 def by_epoch_length(ranks: Sequence[Rank]) -> Odd | None:
@@ -67,70 +96,87 @@ def by_epoch_length(ranks: Sequence[Rank]) -> Odd | None:
     return odd and odd._replace(is_uneven=True)
 
 
-def how_they_parted(odd: Sequence[Rank], usual: Rank) -> Odd:
+def _how_they_parted(odd: Sequence[Rank], usual: Rank) -> Odd:
     who, rank = named([rank.number for rank in odd]), odd[0]
-    has_done_as_much = (rank.forwards or 0) >= (usual.forwards or math.inf) and rank.batches >= usual.batches
-    if loop := left_loop(rank, usual):
-        if has_done_as_much:
-            return Odd(odd, _SKIPPED.fill(who=who, place=usual.place))
-        return Odd(odd, _LEFT_THE_LOOP.fill(who=who, loop=loop), is_uneven=True)
-    if loop := left_loop(usual, rank):
-        return Odd(odd, _STAYED_IN_THE_LOOP.fill(who=who, loop=loop), is_uneven=True)
-    if (condition := _condition(rank, usual)) and not _condition(usual, rank):
+    skipped = (_UNANSWERED if _is_for_a_peer(usual) else _SKIPPED).fill(who=who, call=_call(usual))
+    if rank.waits and (condition := _singled_out(rank, usual)):
         return Odd(odd, _ONLY_IT.fill(who=who, condition=condition))
-    if _is_ahead(usual, rank) and not _condition(usual, rank):
-        return Odd(odd, _BEHIND.fill(who=who, place=rank.place or rank.call))
-    return Odd(odd, _SKIPPED.fill(who=who, place=usual.place or usual.call))
-
-
-def left_loop(rank: Rank, other: Rank) -> Place | None:
-    """The loop that `other` is still in, if `rank` is past it."""
-    fork = _fork(rank, other)
-    if fork and fork[0].place.line > fork[1].place.line:
-        return next(iter(_blocks(fork[1], fork[0], r"(?:async )?(?:for|while)\b")), None)
-    return None
+    if _about_ranks(usual, rank):
+        return Odd(odd, skipped)
+    if loop := left_loop(rank, usual):
+        if rank.batches == usual.batches > 0:
+            return Odd(odd, _SKIPPED_A_STEP.fill(who=who, loop=loop))
+        if not (rank.forwards and usual.forwards):
+            return Odd(odd, _LEFT_OR_SKIPPED.fill(who=who, loop=loop))
+        is_uneven = rank.forwards < usual.forwards or rank.batches < usual.batches
+        return Odd(odd, _LEFT_THE_LOOP.fill(who=who, loop=loop) if is_uneven else skipped, is_uneven)
+    if loop := left_loop(usual, rank):
+        is_sure = bool(usual.epoch_length) or not share_a_loop(rank, usual)
+        why = _STAYED_IN_THE_LOOP if is_sure else _STAYED_OR_SKIPPED
+        return Odd(odd, why.fill(who=who, loop=loop, call=_call(usual)), is_uneven=is_sure)
+    if conditions(usual, rank) or way_round(rank, usual):
+        return Odd(odd, skipped)
+    if own := conditions(rank, usual):
+        return Odd(odd, _ONLY_IT.fill(who=who, condition=own[-1]))
+    return Odd(odd, _BEHIND.fill(who=who, call=_call(rank)) if _strays(usual, rank) else skipped)
 
 
 def _strays(rank: Rank, other: Rank) -> bool:
-    """Between two equal groups, whether `rank` is the odd one."""
-    if left_loop(rank, other) or left_loop(other, rank):
-        return bool(left_loop(rank, other))
-    own, theirs = _condition(rank, other), _condition(other, rank)
-    if condition := (None if own and theirs else own or theirs):
-        # With more ranks, one that a condition singles out would be the minority.
-        is_for_one = re.search(_SINGLES_OUT, condition.code) and not re.search(r"\bnot\b", condition.code)
-        return bool(own) == bool(is_for_one)
-    return _is_ahead(rank, other)
+    """Of two equal groups, whether `rank` is the odd one, by the first sign that tells them apart."""
+    for own, theirs in zip(_signs(rank, other), _signs(other, rank), strict=True):
+        if bool(own) != bool(theirs):
+            return bool(own)
+    return False
 
 
-def _is_ahead(rank: Rank, other: Rank) -> bool:
-    if rank.forwards is not None and other.forwards is not None and rank.forwards != other.forwards:
-        return rank.forwards > other.forwards
-    fork = _fork(rank, other)
-    return bool(fork and fork[0].place.line > fork[1].place.line)
+def _signs(rank: Rank, other: Rank) -> Iterator[object]:
+    yield _is_for_a_peer(other)
+    yield _singled_out(rank, other)  # with more ranks, it would be the minority
+    yield _about_ranks(other, rank)
+    yield left_loop(rank, other)
+    yield rank.forwards is not None and other.forwards is not None and rank.forwards > other.forwards
+    yield conditions(other, rank)
+    yield way_round(rank, other)
+    # Gloo aborts a rank before it can tell its counts. Jobs skip their own calls more often than a backward.
+    is_uncounted = None in (rank.forwards, other.forwards)
+    yield is_uncounted and rank.doing is Doing.BACKWARD and share_a_loop(rank, other)
+    yield is_further(rank, other)
 
 
-def _condition(rank: Rank, other: Rank) -> Place | None:
-    """The `if` that `rank` is under and `other` is not."""
-    fork = _fork(rank, other)
-    if not fork:
-        return None
-    deeper = (header for line in rank.path[rank.path.index(fork[0]) + 1 :] for header in line.within)
-    headers = [*_blocks(*fork, ""), *deeper]
-    return next((header for header in headers if re.match(r"(?:if|elif|else)\b", header.code)), None)
+def _about_ranks(rank: Rank, other: Rank) -> list[Place]:
+    return [header for header in conditions(rank, other) if re.search(_NAMES_A_RANK, header.code)]
 
 
-def _fork(rank: Rank, other: Rank) -> tuple[Line, Line] | None:
-    """The two lines of one function at which their stacks part."""
-    for own, theirs in zip(rank.path, other.path, strict=False):
-        if own.place.line != theirs.place.line or own.place.function != theirs.place.function:
-            return (own, theirs) if own.place.function == theirs.place.function else None
+def _singled_out(rank: Rank, other: Rank) -> Place | None:
+    headers = (header for header in _about_ranks(rank, other) if re.search(_SINGLES_OUT, header.code))
+    return next((header for header in headers if not re.search(_TURNS_IT_ROUND, header.code)), None)
+
+
+def _is_for_a_peer(rank: Rank) -> bool:
+    return rank.call.startswith(("send", "recv"))
+
+
+def _peer_of(rank: Rank, ranks: Sequence[Rank]) -> Rank | None:
+    """The rank that a lone `send` or `recv` names, if that one has gone on to something else."""
+    written = re.search(_PEER, rank.place.code) if _is_for_a_peer(rank) and rank.place else None
+    peers = (each for each in ranks if written and each.number == int(written[1] or written[2]))
+    return next((peer for peer in peers if not _is_for_a_peer(peer)), None)
+
+
+def _call(rank: Rank) -> Text:
+    return _CALL.fill(place=rank.place or rank.call or "?")
+
+
+def _by_calls(ranks: Sequence[Rank]) -> Odd | None:
+    behind = next((rank for rank in ranks if rank.lead < 0), None)
+    for name in behind.groups if behind else ():
+        if odd := _by_count(ranks, functools.partial(_calls_in, name), _FEWER_CALLS, min):
+            return odd
     return None
 
 
-def _blocks(own: Line, theirs: Line, kind: str) -> list[Place]:
-    shared = {header.line for header in theirs.within}
-    return [header for header in own.within if header.line not in shared and re.match(kind, header.code)]
+def _calls_in(group: str, rank: Rank) -> int | None:
+    return rank.groups.get(group)
 
 
 def _by_count(
@@ -142,7 +188,8 @@ def _by_count(
     counts = Counter(number for rank in ranks if (number := count(rank)) is not None)
     if len(counts) < 2:
         return None
-    own = in_a_tie([number for number in counts if counts[number] == min(counts.values())])
+    rarest = min(counts.values())
+    own = in_a_tie([number for number in counts if counts[number] == rarest])
     others = next(number for number, _ in counts.most_common() if number != own)
     odd = [rank for rank in ranks if count(rank) == own]
     return Odd(odd, why.fill(who=named([rank.number for rank in odd]), own=own, others=others))

@@ -4,14 +4,16 @@ from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.catalogue import CAUSES
 from trainmend.diagnosis.catalogue.cause import Advice
 from trainmend.diagnosis.finding import Finding
+from trainmend.diagnosis.ranks.ending import considered
 from trainmend.diagnosis.ranks.groups import sentence
-from trainmend.diagnosis.rules.standstill import considered, standstill
+from trainmend.diagnosis.rules.standstill import standstill
 from trainmend.diagnosis.symptoms import Weight
 from trainmend.facts import Kind
 from trainmend.language import Text
 from trainmend.watched import Fate, Rank, Watched
 
 _SIGKILL = 9  # Windows has no name for it
+_SIGNALLED = 128  # a status beyond it stands for a signal
 _AMPLE = 0.15  # of the memory, left
 
 _HUNG = Text("No progress for {seconds} s: {where}.", "已有 {seconds} 秒没有进展：{where}。")
@@ -22,13 +24,27 @@ _NO_WORD = Text(
     "它没有留下异常或调用栈，因此要么是被杀掉了，要么调用了 os._exit。",
 )
 _WALKED_OUT = Text(
-    "It exited with status {status} and no exception, while the others still had collective calls to make.",
-    "它没有抛出异常就以状态码 {status} 退出了，而其他 rank 还有集合通信要做。",
+    "It exited with status {status} and no exception. The other ranks' errors only follow from that.",
+    "它没有抛出异常就以状态码 {status} 退出了，其他 rank 的报错都是由此引起的。",
+)
+_A_RANK_EXITED = Text("A rank exited in the middle of the job.", "有一个 rank 在任务中途退出了。")
+_WHY_IT_EXITS = Advice(
+    Text(
+        "Find why that rank exits: read its last output, and look for sys.exit or os._exit in the code.",
+        "查明该 rank 为什么退出：在代码里查找 sys.exit 或 os._exit，并查看它最后的输出。",
+    )
 )
 _NOT_FOR_MEMORY = Text(
     "The process got SIGKILL while memory was ample, and the kernel has killed nothing for memory. So a "
     "person, a scheduler or the job itself sent it.",
     "进程收到 SIGKILL 时内存还很充足，内核也没有因内存不足杀过进程，所以信号来自人、调度器或任务自身。",
+)
+_WORKER_KILLED = Text("A process that the job had started was killed.", "任务启动的一个子进程被杀掉了。")
+_WHO_KILLED = Advice(
+    Text(
+        "Find what ends processes on that machine, such as a clean-up script or a limit on each process.",
+        "查明那台机器上是什么在终止进程，例如清理脚本或针对单个进程的资源限制。",
+    )
 )
 _SUDDEN = Text(
     "A watchdog outside the kernel may have killed it for a sudden rise in memory.",
@@ -47,7 +63,9 @@ def by_ranks(case: Case, watched: Watched) -> Finding | None:
     """The finding, if it does not rest on an error in the log."""
     first = watched.first
     if first:
-        finding = _silent_death(case, first, watched) if first.fate is Fate.DIED else None
+        finding = (
+            _silent_death(case, first, watched) if first.fate is Fate.DIED else _lost_worker(case, first)
+        )
     elif (ranks := considered(watched)) and (watched.hung_for or not _log_knows_better(case)):
         if (finding := standstill(ranks, watched)) and not watched.hung_for:
             finding.notes.insert(0, _AT_THE_END.fill(where=sentence(ranks, watched.unseen)))
@@ -102,21 +120,35 @@ def _named_rank(case: Case) -> int | None:
 
 def _silent_death(case: Case, rank: Rank, watched: Watched) -> Finding | None:
     was_killed = rank.status == -_SIGKILL or (rank.status is None and len(watched.ranks) > 1)
-    is_ample = rank.oom_killed is False and rank.memory is not None and rank.memory.share_left > _AMPLE
-    if was_killed and is_ample:
-        note = _NOT_FOR_MEMORY if rank.status else _NO_WORD
-        finding = Finding(
-            "job.killed", "likely", notes=[note], check=CAUSES["host-memory.exhausted"].checks[0]
-        )
-        finding.alternatives["host-memory.exhausted"] = _SUDDEN
+    if was_killed and (finding := _not_for_memory(rank, _NOT_FOR_MEMORY if rank.status else _NO_WORD)):
         return finding
     if was_killed and rank.status is None:
         return Finding("host-memory.exhausted", "likely" if rank.oom_killed else "possible", notes=[_NO_WORD])
     has_said_why = case.failure and case.failure.weight >= Weight.PROGRAMMING_ERROR and not case.failure.error
-    others_waited = any(other.waits for other in watched.ranks if other is not rank)
-    if (rank.status or 0) > 0 and others_waited and not has_said_why:
-        return Finding("distributed.rank-mismatch", "likely", notes=[_WALKED_OUT.fill(status=rank.status)])
+    is_alone_in_it = any(other.status != rank.status for other in watched.ranks)
+    if 0 < (rank.status or 0) <= _SIGNALLED and is_alone_in_it and not has_said_why:
+        note = _WALKED_OUT.fill(status=rank.status)
+        return Finding("unknown", "possible", _A_RANK_EXITED, [note], fixes=[_WHY_IT_EXITS])
     return None
+
+
+def _lost_worker(case: Case, rank: Rank) -> Finding | None:
+    """Its loader says only that a worker got SIGKILL."""
+    if not (case.failure and case.failure.kind is Kind.KILLED):
+        return None
+    if finding := _not_for_memory(rank, _NOT_FOR_MEMORY):
+        finding.summary, finding.usual_fixes = _WORKER_KILLED, False
+        finding.fixes.append(_WHO_KILLED)
+        finding.evidence.append(case.failure.source)
+    return finding
+
+
+def _not_for_memory(rank: Rank, note: Text) -> Finding | None:
+    if rank.oom_killed is not False or rank.memory is None or rank.memory.share_left <= _AMPLE:
+        return None
+    finding = Finding("job.killed", "likely", notes=[note], check=CAUSES["host-memory.exhausted"].checks[0])
+    finding.alternatives["host-memory.exhausted"] = _SUDDEN
+    return finding
 
 
 def _with_leak(finding: Finding, watched: Watched) -> Finding:

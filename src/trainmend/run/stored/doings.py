@@ -35,7 +35,7 @@ _BELOW_THE_USERS = (
     (
         Doing.COMPILING,
         r"/_dynamo/convert_frame\.py|/_inductor/(?:compile_fx|codecache|async_compile)\.py|cpp_extension"
-        r"|/triton/(?:compiler|runtime/autotuner)|/numba/core/|:(?:backend_)?compile\w*$",
+        r"|/triton/(?:compiler|runtime/autotuner)|/numba/core/|:(?:backend_)?compile(?!d|_wrapper)\w*$",
     ),
     (Doing.BACKWARD, r":(?:backward|_engine_run_backward|grad)$"),
     (Doing.LOADING, r"/utils/data/|/paddle/io/|/mindspore/dataset/|/tensorflow/python/data/"),
@@ -46,8 +46,11 @@ _PROMPT = r"/(?:bdb|pdb|code|getpass)\.py:|/pydevd\w*\.py:_?do_wait_suspend"
 _ON_THE_LINE = (
     (Doing.DEBUGGING, r"(?<![\w.])input\("),
     (Doing.JOINING, r"\bTCPStore\("),
-    (Doing.READING_RESULT, r"\.(?:item|cpu|tolist|numpy|asnumpy|synchronize|block_until_ready)\("),
 )
+_READS_A_RESULT = r"(?:item|cpu|tolist|numpy|asnumpy|synchronize|block_until_ready)"
+_SHOWS_A_TENSOR = r"/(?:_tensor|tensor_patch_methods)\.py:__(?:format|repr|str|bool|array)__$"
+_FEEDS_A_LOOP = r"^(?:async )?for .* in |\bnext\("
+_TAKES_A_BATCH = r"^(?:yield\b|\w*(?:batch|data|sample|input|image|\bx\b)[\w, ]* = )"
 # Then the names of the functions on the stack, and of the user's files.
 _BY_NAME = (
     (Doing.SAVING, r":\w*(?:save|checkpoint|ckpt|upload|download|export)"),
@@ -57,13 +60,14 @@ _READS_DATA = (
     r":(?:__getitems?__|\w*collate\w*|_?(?:load|read|get|next|fetch)_(?:data|image|sample|batch)\w*"
     r"|\w*(?:batches|reader|loader))$|^(?:data|\w*(?:dataset|loader|reader)s?)\.py:(?!<module>|main|train)"
 )
+_JUMP = re.compile(r"(?:^|: )(?:continue|return)\b")
 _HEADERS = re.compile(r"(?:async )?(?:for|while|if|elif|else|try|except|finally|with)\b")
 
 
 def own_frames(stack: Stack) -> Stack:
     """The user's. If their code is an installed package, those outside the framework."""
     installed = (place for place in stack if "-packages" in place.file and not _in_framework(place))
-    return tuple(place for place in stack if is_users(place.file)) or tuple(installed)
+    return tuple(filter(_is_written, stack)) or tuple(installed)
 
 
 def in_a_loader(stack: Stack) -> bool:
@@ -77,7 +81,7 @@ def doing_of(stack: Stack) -> tuple[Doing, str]:
         return Doing.UNKNOWN, ""
     if _any(_PROMPT, tuple(place for place in stack if not is_users(place.file))):
         return Doing.DEBUGGING, ""
-    users = [index for index, place in enumerate(stack) if is_users(place.file)]
+    users = [index for index, place in enumerate(stack) if _is_written(place)]
     below = stack[users[-1] + 1 :] if users else stack
     found = next((doing for doing, pattern in _BELOW_THE_USERS if _any(pattern, below)), None)
     call = _collective(below)
@@ -86,17 +90,23 @@ def doing_of(stack: Stack) -> tuple[Doing, str]:
     if found:
         return found, ""
     if re.search(r"(?:work|handle|req|request|fut|future|task|\))\w*\.wait\(\)", stack[-1].code):
-        return Doing.COLLECTIVE, "wait"
+        return Doing.COLLECTIVE, "Work.wait"
     if in_a_loader(stack):
         return Doing.LOADING, ""
     line = stack[users[-1] if users else -1].code
     for doing, pattern in _ON_THE_LINE:
         if re.search(pattern, line):
             return doing, ""
+    # A line such as `save(x.cpu())` is past the device once it is in another call.
+    is_reading = all(re.fullmatch(_READS_A_RESULT, place.function) for place in below)
+    if (is_reading and re.search(rf"\.{_READS_A_RESULT}\(", line)) or _any(_SHOWS_A_TENSOR, below):
+        return Doing.READING_RESULT, ""
     names = [f":{place.function}" for place in stack]
     for doing, pattern in _BY_NAME:
         if any(re.search(pattern, name) for name in names):
             return doing, ""
+    if _is_fed_by_hand(stack, line):
+        return Doing.LOADING, ""
     is_foreign = any("-packages" in place.file and not _in_framework(place) for place in below[-8:])
     return (Doing.IN_A_LIBRARY if is_foreign or _any(r"/subprocess\.py:", below) else Doing.OTHER), ""
 
@@ -108,16 +118,32 @@ def line_of(place: Place) -> Line:
         0 < place.line <= len(source) and place.code and source[place.line - 1].strip().startswith(place.code)
     ):
         return Line(place)
-    depth, within = _depth(source[place.line - 1]), []
+    depth, within, jumps = _depth(source[place.line - 1]), [], []
     for number in range(place.line - 1, 0, -1):
         text = source[number - 1].strip()
+        if _JUMP.search(text.partition("#")[0]):
+            jumps.append(Place(place.file, number, place.function, text))
+        elif text.startswith(("def ", "async def ")) and _depth(source[number - 1]) >= depth:
+            jumps.clear()  # they may be that function's
         if text and text[0] not in "#)]}" and _depth(source[number - 1]) < depth:
             depth = _depth(source[number - 1])
             if re.match(r"(?:async )?def |class ", text):
                 break
             if _HEADERS.match(text):
                 within.append(Place(place.file, number, place.function, text))
-    return Line(place, tuple(reversed(within)))
+    return Line(place, tuple(reversed(within)), tuple(reversed(jumps)))
+
+
+def _is_fed_by_hand(stack: Stack, line: str) -> bool:
+    """It is in a generator or an iterator that a loop draws from, or takes its batch from a queue."""
+    callers = [place for place in own_frames(stack)[-3:] if place is not stack[-1]]
+    from_a_queue = _any(r"/queues?\.py:get$", stack) and re.search(_TAKES_A_BATCH, line)
+    return bool(from_a_queue) or any(re.search(_FEEDS_A_LOOP, place.code) for place in callers)
+
+
+def _is_written(place: Place) -> bool:
+    """By the user, and not by a compiler."""
+    return is_users(place.file) and "torchinductor_" not in place.file
 
 
 def _collective(below: Stack) -> str:

@@ -48,9 +48,13 @@ def facts_of(
 def _watch(parts: Sequence[Part], processes: list[Process]) -> Watched:
     nodes = [part.node for part in parts]
     watched = Watched((), alarms=alarms_of(processes), skipped=skipped_in(processes))
-    if all(node.status == 0 and not node.stopped for node in nodes):
-        return watched
     ranks = ranks_of(processes)
+    # A shell's bare `wait` returns 0 whatever became of the ranks.
+    has_lost_a_rank = any(
+        rank.number is not None and rank.fate in (Fate.RAISED, Fate.GAVE_UP) for rank in ranks
+    )
+    if all(node.status == 0 and not node.stopped for node in nodes) and not has_lost_a_rank:
+        return watched
     hang = min(filter(None, (part.hang for part in parts)), key=lambda hang: hang.at, default=None)
     stopped_at = _stopped_at(nodes, processes)
     has_moved_on = hang and any(
@@ -81,7 +85,7 @@ def _job(nodes: Sequence[Node], watched: Watched, record: Record) -> Job | None:
     status = next((node.status for node in nodes if node.status), None)
     if first:
         status = 1 if first.fate is Fate.RAISED else first.status or status or 1
-    elif watched.hung_for:
+    elif watched.hung_for or (status is None and any(rank.fate is Fate.GAVE_UP for rank in watched.ranks)):
         status = 1
     elif status is None:
         if any(node.status is None for node in nodes):

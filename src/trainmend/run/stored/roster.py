@@ -13,6 +13,10 @@ class Family:
     def __init__(self, processes: Sequence[Process]) -> None:
         by_age = sorted(processes, key=lambda process: process.record.started)
         self._by_pid = {_key(process): process for process in by_age}  # after `exec`, the later one
+        self._workers: dict[_Key, list[Process]] = {}
+        for worker in (each for each in self if each.record.role == "worker" and not each.gone_at):
+            for key in self.ancestors(worker):
+                self._workers.setdefault(key, []).append(worker)
 
     def __iter__(self) -> Iterator[Process]:
         return iter(self._by_pid.values())
@@ -27,8 +31,7 @@ class Family:
         return found
 
     def workers_of(self, process: Process) -> list[Process]:
-        workers = (each for each in self if each.record.role == "worker" and not each.gone_at)
-        return [worker for worker in workers if _key(process) in self.ancestors(worker)]
+        return self._workers.get(_key(process), [])
 
 
 def members(family: Family) -> list[Process]:

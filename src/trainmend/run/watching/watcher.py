@@ -1,6 +1,7 @@
 """Looks at the run's folder twice a second."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -11,12 +12,15 @@ from trainmend.run.station import Station
 from trainmend.run.stored.folder import Part, Reader, parts_under
 from trainmend.run.stored.ranks import ranks_of
 from trainmend.run.stored.roster import Family, members
-from trainmend.run.watching.patience import patience
+from trainmend.run.watching.patience import LEAST, may_wait_for_helpers, patience
 from trainmend.run.watching.tree import Tree, is_suspended
+from trainmend.watched import Fate
 
 LOOK = 0.5  # seconds between two looks
 _PAUSE = 1.0  # seconds of stillness, below which nothing more is asked
 _OVERDUE = 2  # intervals
+_ASKINGS = 3
+_GLIMPSES = 4  # looks. Work passes through many lines, and only some of them show what it is.
 
 
 class Audience(Protocol):
@@ -36,6 +40,9 @@ class Watcher:
         self._cast: object = None
         self._pause = self._longest_pause = 0.0
         self._has_trained = False
+        self._least = max(station.hang_after or LEAST, _PAUSE)  # no shorter pause is a hang
+        self._read_others = 0.0
+        self._patiences: deque[float] = deque(maxlen=_GLIMPSES)
 
     def keep_watch(self, is_over: Callable[[float], bool]) -> None:
         """`is_over` waits for the job's end, for at most so many seconds."""
@@ -57,7 +64,12 @@ class Watcher:
         is_visible = self._station.publish() and not any(map(self._cannot_write, own.processes))
         pause = self._pause_of([own]) if is_visible else 0.0
         parts = [own]
-        if pause >= _PAUSE and self._station.shared:  # other nodes matter only while this one stands still
+        self._looked = time.monotonic()
+        # Other nodes matter only once this one has stood still for a while, and they share one file server.
+        if pause >= self._least / 3 and self._station.shared:
+            if now - self._read_others < self._station.interval - LOOK:
+                return
+            self._read_others = now
             parts = self._reader.run(parts_under(self._station.shared), own)
             pause = self._pause_of(parts, pause)
         if not is_visible:
@@ -101,7 +113,11 @@ class Watcher:
             return 0.0 if any(part.node.helpers_busy for part in parts) else min(pause, at_most)
 
         self._has_trained |= any(each.record.has_trained for each in chosen)
-        self._node.helpers_busy = pause >= _PAUSE and self._helpers_busy(family, chosen)
+        self._node.helpers_busy = (
+            pause >= _PAUSE
+            and self._helpers_busy(family, chosen)
+            and may_wait_for_helpers(ranks_of(list(family)), self._station.hang_after, pause)
+        )
         cast = [each.record.name for each in alive]
         if self._node.helpers_busy or cast != self._cast:
             self._stirred, self._cast = time.monotonic(), cast
@@ -116,13 +132,15 @@ class Watcher:
     def _judge(self, parts: Sequence[Part], pause: float) -> None:
         last, self._pause = self._pause, pause
         if pause < last - _PAUSE or not pause:
+            self._patiences.clear()
             if self._has_trained:
                 self._longest_pause = max(self._longest_pause, last)
             if self.hang and self._is_training(parts[0], self.hang):
                 self._forget_hang()
-        elif not self.hang and pause >= _PAUSE and self._is_too_long(parts, pause):
-            self._ask_the_silent(parts[0])
-            if self._is_too_long(parts, pause):
+        elif not self.hang and pause >= self._least - _GLIMPSES * LOOK and self._is_too_long(parts, pause):
+            if not self._ask_the_silent(parts[0]):
+                self._stirred = time.monotonic()
+            elif self._is_too_long(parts, pause):
                 processes = tuple(process for part in parts for process in part.processes)
                 self.hang = parts[0].hang = Hang(time.time(), pause, processes)
                 store(self.hang, self._station.folder / HANG)
@@ -131,15 +149,23 @@ class Watcher:
 
     def _is_too_long(self, parts: Sequence[Part], pause: float) -> bool:
         ranks = ranks_of([process for part in parts for process in part.processes])
-        return pause >= patience(ranks, self._station.hang_after, self._longest_pause)
+        self._patiences.append(patience(ranks, self._station.hang_after, self._longest_pause))
+        return pause >= max(self._least, *self._patiences)
 
-    def _ask_the_silent(self, own: Part) -> None:
+    def _ask_the_silent(self, own: Part) -> bool:
+        """False if one of them is on the move, or if none answers: it may be our thread that is stuck."""
         for process in own.processes:
             record, sighting = process.record, process.sighting
             can_answer = record.machine == self._node.machine and not (sighting.suspended or process.gone_at)
-            if process.silent and can_answer and not sighting.threads and self._tree.find(record):
-                sighting.threads = self._tree.ask_for_stacks(record, own.folder / f"{record.name}{ASKED}")
+            if process.silent and record.our_thread and can_answer and self._tree.find(record):
+                path = own.folder / f"{record.name}{ASKED}"
+                answers = [self._tree.ask_for_stacks(record, path) for _ in range(_ASKINGS)]
+                answers = list(filter(None, answers))
+                if len({threads[0] for threads in answers}) > 1:
+                    return False
+                sighting.threads = answers[-1] if answers else ()
                 self._node.sightings[record.name] = sighting
+        return any(rank.fate is not Fate.SILENT for rank in ranks_of(own.processes) if rank.is_alive)
 
     @staticmethod
     def _is_training(own: Part, hang: Hang) -> bool:
