@@ -32,8 +32,8 @@ _STOPPING = Text("ending the job, as --on-hang stop asks.", "按照 --on-hang st
 _HAD_HUNG = Text("the job had hung ({cause}). {summary}", "任务此前已卡住（{cause}）。{summary}")
 _IN_FULL = Text("for the whole answer: trainmend explain {folder}", "完整的分析：trainmend explain {folder}")
 _NO_RUN_DIR = Text(
-    "the disk of --run-dir is full, so this run is not kept there.",
-    "--run-dir 所在的磁盘已满，本次运行不会保存在那里。",
+    "--run-dir cannot be written to ({reason}), so this run is not kept there.",
+    "无法写入 --run-dir（{reason}），本次运行不会保存在那里。",
 )
 
 
@@ -50,14 +50,16 @@ class Outcome:
         self._supervisor, self._station = supervisor, station
         self._language, self._report, self._html = language, report, html
         self._status = 0
-        if station.lost_its_run_dir:
-            notices.say(_NO_RUN_DIR, language)
+        if station.run_dir_error:
+            notices.say(_NO_RUN_DIR.fill(reason=station.run_dir_error), language)
 
     def conclude(self, status: int) -> int:
         """Our exit status. Whatever is wrong with us, it stays the job's."""
         self._status = status
         with self._guarded():
-            self._ended(self._supervisor.ending(status))
+            is_asked = self._report or self._html or self._station.node.budget
+            if status or is_asked or not self._supervisor.has_nothing_to_tell():
+                self._ended(self._supervisor.ending(status))
         return self._status
 
     def _ended(self, ending: Ending) -> None:

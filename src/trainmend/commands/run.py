@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-import math
+import gc
 from pathlib import Path
 
 from trainmend.commands.options import (
@@ -82,6 +82,7 @@ def register(subparsers: Subparsers) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
+    gc.disable()  # the job is waiting for these imports, and they leave no garbage
     from trainmend.commands.outcome import Outcome
     from trainmend.run.command import command_for
     from trainmend.run.options import budget_of
@@ -90,6 +91,8 @@ def _run(args: argparse.Namespace) -> int:
     from trainmend.run.station import Station, Supervision
     from trainmend.run.supervisor import Supervisor
 
+    gc.freeze()
+    gc.enable()
     words = script_words(args)
     command = command_for(words)
     budget = None if args.memory is None else budget_of(args.memory, "--memory ")
@@ -115,6 +118,6 @@ def _seconds(text: str | None) -> float | None:
     if text is None:
         return None
     with contextlib.suppress(ValueError):
-        if (seconds := float(text)) > 0 and not math.isnan(seconds):
+        if (seconds := float(text)) > 0:
             return seconds
     raise TrainmendError(_BAD_SECONDS.fill(text=text))

@@ -43,6 +43,19 @@ def users_frame(frame: FrameType | None = None) -> FrameType | None:
 
 def without_our_frames(frames: TracebackType | None) -> TracebackType | None:
     """For a wrapper's `error.__traceback__`, before a bare `raise`."""
+    given = frames
     while frames is not None and is_ours(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
+    if sys.version_info[:2] == (3, 10) and frames is not given and given is sys.exc_info()[2]:
+        _reraise_with(frames)
     return frames
+
+
+def _reraise_with(frames: TracebackType | None) -> None:
+    """In Python 3.10 a bare `raise` takes its traceback from the thread, and not from the exception."""
+    import ctypes
+
+    handled = [ctypes.py_object(each) for each in (*sys.exc_info()[:2], frames)]
+    for each in handled:
+        ctypes.pythonapi["Py_IncRef"](each)  # the next call steals them
+    ctypes.pythonapi["PyErr_SetExcInfo"](*handled)

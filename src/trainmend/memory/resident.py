@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from trainmend.memory.host import free_memory
 from trainmend.sizes import GIB, KIB, MIB
 
 T = TypeVar("T")
@@ -126,6 +125,8 @@ class ResidentMeter:
         return max(0, peak_resident_size() - self._libraries())
 
     def capacity(self) -> int:
+        from trainmend.memory.host import free_memory  # every Python of a job loads this module
+
         free = free_memory()
         return self.used() + free - free // 20  # for the loaders, and for the machine itself
 

@@ -69,15 +69,22 @@ class Capture:
                 os.setsid()
                 for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
                     signal.signal(number, signal.SIG_IGN)  # it ends when the job's output does
-                for descriptor in (0, 1, sink):
-                    with contextlib.suppress(OSError):
-                        os.close(descriptor)
+                _close_all_but(2, source, held)  # whoever reads the others waits for them to close
                 _relay(source, self._log)
             finally:
                 os._exit(0)
         os.close(source)
         os.close(held)
         self.stderr, self._relay = sink, (process, alive)
+
+
+def _close_all_but(*kept: int) -> None:
+    highest = 1023
+    with contextlib.suppress(OSError):
+        highest = max(int(entry.name) for entry in Path("/dev/fd").iterdir())
+    for descriptor in set(range(highest + 1)).difference(kept):
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
 
 
 def _relay(source: int, log: Path) -> None:

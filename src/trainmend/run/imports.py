@@ -1,13 +1,14 @@
 """Watches the job's imports: which frameworks arrive, and how much memory its libraries take."""
 
 import contextlib
+import os
 import sys
-import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from trainmend.lookout.places import without_our_frames
 from trainmend.memory import resident
 
 
@@ -26,11 +27,11 @@ class AfterImport:
             return None
         self._finding.add(name)  # another finder of this kind would ask us in turn
         try:
-            others = (finder for finder in sys.meta_path if finder is not self)
+            others = (finder for finder in sys.meta_path if finder is not self and _can_find(finder))
             spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         finally:
             self._finding.discard(name)
-        if spec and spec.loader and not isinstance(spec.loader, type):
+        if spec and hasattr(spec.loader, "exec_module") and not isinstance(spec.loader, type):
             self._follow(spec.loader, name)
         return spec
 
@@ -38,17 +39,24 @@ class AfterImport:
         execute = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
-            if module.__name__ != name:
-                execute(module)
-                return
-            with self.around.get(name, contextlib.nullcontext)():
-                execute(module)
-            self._imported(name)
+            is_awaited = module.__name__ == name  # one loader may serve many modules
+            try:
+                with self.around[name]() if is_awaited and name in self.around else contextlib.nullcontext():
+                    execute(module)
+            except BaseException as error:
+                error.__traceback__ = without_our_frames(error.__traceback__)
+                raise
+            if is_awaited:
+                self._imported(name)
 
         loader.exec_module = exec_module
 
     def _imported(self, name: str) -> None:
         self._after_import[name]()
+
+
+def _can_find(finder: object) -> bool:
+    return hasattr(finder, "find_spec")  # Python before 3.12 also accepts an older kind
 
 
 class ImportWatcher(AfterImport):
@@ -59,7 +67,7 @@ class ImportWatcher(AfterImport):
         self._measurable = resident.supported()
         self._libraries = self._last_size = resident.resident_size() if self._measurable else 0
         self._outermost = ""
-        self._stdlib = sysconfig.get_path("stdlib")
+        self._stdlib = os.path.dirname(os.__file__)  # noqa: PTH120
 
     def libraries(self) -> int:
         """Resident bytes taken by the interpreter, and by importing installed packages."""

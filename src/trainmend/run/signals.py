@@ -10,8 +10,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 
-_NAMES = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU", "SIGURG")
-_FORWARDED = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+
+def _named(names: str) -> list[int]:
+    return [getattr(signal, f"SIG{name}") for name in names.split() if hasattr(signal, f"SIG{name}")]
+
+
+STOPPING = _named("HUP INT QUIT TERM")
+_REAL_TIME = range(signal.SIGRTMIN, signal.SIGRTMAX + 1) if hasattr(signal, "SIGRTMIN") else ()
+_FORWARDED = [*STOPPING, *_named("USR1 USR2 ALRM XCPU URG ABRT PWR VTALRM PROF IO"), *_REAL_TIME]
 _BROADCAST_SECONDS = 0.05  # Slurm and systemd signal a job's processes one by one
 
 
@@ -62,6 +68,8 @@ class Forwarder:
         # One that is ignored, as under nohup, stays so for the job.
         wanted = [number for number in _FORWARDED if signal.getsignal(number) is not signal.SIG_IGN]
         self._handlers = {number: signal.signal(number, self._handle) for number in wanted}
+        for number in _named("CHLD"):
+            signal.signal(number, signal.SIG_DFL)  # if it is ignored, the job's status is thrown away
 
     def wait(self, job: "subprocess.Popen[bytes]") -> int:
         self._job = job
@@ -71,8 +79,8 @@ class Forwarder:
         self._busy = True
         if self._witness:
             self._witness.dismiss()
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+        for number in self._handlers.keys() & STOPPING:  # a late warning of Slurm's must not end us
+            signal.signal(number, self._handlers[number])
         return status
 
     def _handle(self, number: int, frame: FrameType | None) -> None:

@@ -1,7 +1,8 @@
 """Starts the job with a guest in each of its Python processes, and waits for it."""
 
+import contextlib
+import json
 import os
-import signal
 import subprocess
 import threading
 import time
@@ -15,7 +16,7 @@ from trainmend.language import Text
 from trainmend.run import tail
 from trainmend.run.capture import Capture
 from trainmend.run.records import ORDERS, Orders
-from trainmend.run.signals import Forwarder, deaf
+from trainmend.run.signals import STOPPING, Forwarder, deaf
 from trainmend.run.station import Station
 
 if TYPE_CHECKING:
@@ -25,8 +26,10 @@ if TYPE_CHECKING:
 
 HUNG = 124  # the exit status, as timeout(1) has it
 _STARTUP = Path(__file__).with_name("startup")
+_HEAD_START = 1  # seconds in which the job has the machine to itself
 _LAST_LOOK = 30  # seconds; the folder may be on a file system that hangs
 _OTHER_NODES = 2  # seconds in which they may still say how their ranks ended
+_NEWS = ("alarms", "faults", "skipped", "smallest")  # fields of a record
 _CANNOT_START = Text("cannot start {program}: {reason}", "无法启动 {program}：{reason}")
 
 
@@ -78,6 +81,15 @@ class Supervisor:
         capture.drain()
         return HUNG if node.stopped else status
 
+    def has_nothing_to_tell(self) -> bool:
+        """Of a job that went well. Asking is much quicker than loading all that `ending` needs."""
+        if self._station.shared or (self._watcher and self._watcher.hang):
+            return False
+        with contextlib.suppress(OSError, ValueError):
+            records = (json.loads(path.read_bytes()) for path in self._station.folder.glob("*.json"))
+            return not any(record.get(field) for record in records for field in _NEWS)
+        return False
+
     def ending(self, status: int) -> Ending:
         from trainmend.run.stored.folder import Reader, parts_under
 
@@ -101,7 +113,7 @@ class Supervisor:
     def _watch(self, announcer: "Announcer") -> None:
         if not self._station.has_folder:
             announcer.blinded()
-        elif not self._over.wait(0.3):  # the job has the machine to itself while it starts
+        elif not self._over.wait(_HEAD_START):
             try:
                 from trainmend.run.watching.watcher import Watcher
 
@@ -111,7 +123,7 @@ class Supervisor:
                 announcer.failed(error)
 
     def _note_signal(self, number: int) -> None:
-        if signal.Signals(number).name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT"):
+        if number in STOPPING:
             self._station.node.signalled = self._station.node.signalled or time.time()
 
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Protocol
 
 from trainmend.lookout.places import without_our_frames
 from trainmend.lookout.post import Post
+from trainmend.observed import Scene
 from trainmend.run.inside.stacks import as_stack, lines_of
 from trainmend.run.records import Exit, Failure
 
@@ -28,20 +29,27 @@ class Listener(Protocol):
 
 def failure_of(error: BaseException, post: Post) -> Failure:
     at = time.time()
-    from trainmend.lookout.scene import scene_of
-
     text = "".join(traceback.format_exception(error))
     if len(text) > _LONGEST_TEXT:
         text = f"{text[: _LONGEST_TEXT // 2]}\n{text[-_LONGEST_TEXT // 2 :]}"
     headline = " ".join("".join(traceback.format_exception_only(error)).split())[:_LONGEST_HEADLINE]
     frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-    return Failure(at, text, headline, as_stack(lines_of(frames)), scene_of(error, post))
+    return Failure(at, text, headline, as_stack(lines_of(frames)), _scene_of(error, post))
+
+
+def _scene_of(error: BaseException, post: Post) -> Scene:
+    """Nothing may be imported after Ctrl-C: any `exec` makes Python forget that it is to die of SIGINT."""
+    if isinstance(error, KeyboardInterrupt):
+        return Scene()
+    from trainmend.lookout.scene import scene_of
+
+    return scene_of(error, post)
 
 
 def listen(listener: Listener) -> dict[str, Callable[[], None]]:
     """Returns what is to be done after certain modules are imported."""
     _hear_exceptions(listener)
-    _hear_exit(listener)
+    sys.exit = _Exit(listener)
 
     def hear_children(module: str) -> None:
         sys.modules[module].Popen.returncode = _Status(listener)
@@ -58,6 +66,9 @@ def _hear_exceptions(listener: Listener) -> None:
 
     def excepthook(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
         with contextlib.suppress(Exception):
+            if isinstance(error, KeyboardInterrupt) and frames is error.__traceback__:
+                _hide_our_frames(error)
+                frames = error.__traceback__
             listener.raised(error)
         theirs(kind, error, frames)
 
@@ -68,22 +79,42 @@ def _hear_exceptions(listener: Listener) -> None:
         theirs_in_threads(args)
 
     sys.excepthook, threading.excepthook = excepthook, in_thread
+    if theirs is sys.__excepthook__:  # libraries compare the two before they install their own
+        vars(sys)["__excepthook__"] = excepthook
 
 
-def _hear_exit(listener: Listener) -> None:
-    """Hydra, and the children of `torch.multiprocessing.spawn`, catch the job's exception and then exit."""
-    real = sys.exit
+def _hide_our_frames(error: BaseException) -> None:
+    """Ctrl-C can come in the middle of any of our functions."""
+    frames = error.__traceback__ = without_our_frames(error.__traceback__)
+    while frames:
+        frames.tb_next = without_our_frames(frames.tb_next)
+        frames = frames.tb_next
 
-    @functools.wraps(real)
-    def leave(status: Any = None, /) -> NoReturn:
+
+class _Exit:
+    """Hydra, and the children of `torch.multiprocessing.spawn`, catch the job's exception and then exit.
+
+    Like `sys.exit`, and unlike a function, this does not become a method when a class keeps it.
+    """
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener, self._real = listener, sys.exit
+        functools.update_wrapper(self, sys.exit)
+
+    def __call__(self, status: Any = None, /) -> NoReturn:
         with contextlib.suppress(Exception):
-            if threading.current_thread() is threading.main_thread():
+            if threading.get_ident() == threading.main_thread().ident:
                 if status and isinstance(error := sys.exc_info()[1], Exception):
-                    listener.raised(error)
-                listener.exiting()
-        real(status)
+                    self._listener.raised(error)
+                self._listener.exiting()
+        try:
+            self._real(status)
+        except SystemExit as leaving:
+            leaving.__traceback__ = without_our_frames(leaving.__traceback__)
+            raise
 
-    sys.exit = leave
+    def __reduce__(self) -> str:
+        return "exit"
 
 
 def _hear_targets(listener: Listener) -> None:
@@ -93,9 +124,12 @@ def _hear_targets(listener: Listener) -> None:
 
     @functools.wraps(real)
     def bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
-        target = process.run
+        target, is_its_own = process.run, "run" in vars(process)
 
         def run() -> None:
+            del vars(process)["run"]  # it may be pickled for a child of its own
+            if is_its_own:
+                process.run = target
             try:
                 target()
             except BaseException as error:

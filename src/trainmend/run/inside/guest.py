@@ -16,7 +16,7 @@ from trainmend.facts import Framework
 from trainmend.lookout.post import Post, Vitals
 from trainmend.run import tail
 from trainmend.run.imports import ImportWatcher
-from trainmend.run.inside import endings, stacks
+from trainmend.run.inside import endings, forks, stacks
 from trainmend.run.inside.budget_keeper import BudgetKeeper
 from trainmend.run.inside.journal import Journal
 from trainmend.run.inside.pulse import Pulse
@@ -37,6 +37,7 @@ class Guest:
 
     def __init__(self, orders: Orders) -> None:
         self._orders = orders
+        self._met: set[str] = set()
         self._post = Post(orders.skip_bad_batches, orders.find_nan, flush=lambda: self._journal.store())
         self._begin(Journal(orders.folder, self._post))
         after_import: dict[str, Callable[[], None]] = {
@@ -85,9 +86,18 @@ class Guest:
                 self.raised(error)  # the job has an excepthook of its own
             if not self._post.vitals.is_worker:
                 self._pulse.count_collectives()
-                self._pulse.call_lookouts()
+                if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):  # they may import
+                    self._pulse.call_lookouts()
                 self._keeper.resign()
         journal.store()
+
+    def forking(self) -> None:
+        """The child would inherit any lock that our thread holds, such as a module's while it is imported."""
+        self._journal.acquire()
+        forks.hush_warning()
+
+    def has_forked(self) -> None:
+        self._journal.release()
 
     def forked(self) -> None:
         post, fresh = self._post, Vitals()
@@ -105,6 +115,9 @@ class Guest:
 
     def _meet(self, module: str) -> None:
         record, framework = self._journal.record, _FRAMEWORKS[module]
+        if module in self._met:  # it was reloaded
+            return
+        self._met.add(module)
         if record.framework not in WATCHED:  # their jobs import TensorFlow for its event files
             record.framework = framework
         if record.role == "job":
@@ -129,7 +142,10 @@ def _copy_stderr(path: Path) -> None:
 
     def write_and_copy(text: str) -> int:
         written: int = write(text)
-        tail.append(path, text.encode(errors="backslashreplace"))
+        try:  # noqa: SIM105  (finalisers write too, when modules may be gone)
+            tail.append(path, text.encode(errors="backslashreplace"))
+        except Exception:
+            pass
         return written
 
     stream.write = write_and_copy
@@ -141,6 +157,8 @@ def start() -> None:
     sys.meta_path.insert(0, guest.imports)
     atexit.register(guest.leave)  # the first to be registered, so the last to run
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=guest.forked)
+        os.register_at_fork(
+            before=guest.forking, after_in_parent=guest.has_forked, after_in_child=guest.forked
+        )
     if orders.copy_stderr and orders.folder and sys.stderr:
         _copy_stderr(Path(orders.folder, tail.STDERR_LOG))

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import threading
 import time
+from _thread import RLock, get_ident  # by name, since gevent replaces them
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -28,13 +28,14 @@ class Journal:
     def __init__(self, folder: str, post: Post, parent: "Journal | None" = None) -> None:
         """`parent` is that of the process from which this one was forked."""
         self.record = Record(os.getpid(), os.getppid(), this_machine(), time.time())
-        self.thread = threading.get_ident()
+        self.thread = get_ident()
         self.is_stuck = False  # in the user's code
         self.is_a_copy = bool(parent and (parent.record.joined or ask(post.membership)))  # of a rank
         self.stored = 0.0
+        self.is_mute = False  # its last record could not be written
         self._post = post
         self._stem = Path(folder, self.record.name) if folder else None
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._forked = parent is not None
         self._on_disk = False
         self.dumps: Dumps | None = None
@@ -49,13 +50,20 @@ class Journal:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Keeps our other thread out. Nothing that is done here is worth the job's life."""
-        locked = self._lock.acquire(timeout=_LOCK_SECONDS)
+        locked = self.acquire()
         try:
             with contextlib.suppress(Exception):
                 yield
         finally:
             if locked:
-                self._lock.release()
+                self.release()
+
+    def acquire(self) -> bool:
+        return self._lock.acquire(timeout=_LOCK_SECONDS)
+
+    def release(self) -> None:
+        with contextlib.suppress(RuntimeError):  # it was not to be had
+            self._lock.release()
 
     def store(self) -> None:
         with self.held():
@@ -64,11 +72,21 @@ class Journal:
             if self._stem and self._matters():
                 if self._forked and self.dumps and not self._on_disk and self.record.role != "worker":
                     self.dumps.move_to(self._stem)
-                self._on_disk |= store(self.record, self._stem.with_suffix(".json"))
+                self.is_mute = not store(self.record, self._stem.with_suffix(".json"))
+                self._on_disk |= not self.is_mute
+                if self.record.ended:  # a script may start Python many thousand times
+                    self._remove(CRASH, ASKED)
             elif self._stem and (self._on_disk or (self.record.ended and not self._forked)):
                 self._on_disk = False
-                for suffix in (".json", CRASH, ASKED) if self.record.ended else (".json",):
-                    self._stem.with_suffix(suffix).unlink(missing_ok=True)
+                self._remove(".json", *((CRASH, ASKED) if self.record.ended else ()))
+
+    def _remove(self, *suffixes: str) -> None:
+        assert self._stem is not None
+        for suffix in suffixes:
+            path = self._stem.with_suffix(suffix)
+            with contextlib.suppress(OSError):
+                if suffix != CRASH or not path.stat().st_size:  # a forked worker's crash is kept
+                    path.unlink()
 
     def _matters(self) -> bool:
         """Loaders and pools start processes by the thousand. Those are on disk only while they are stuck."""

@@ -1,13 +1,12 @@
 """Keeps this process's record fresh, from a thread that the job cannot see."""
 
-import _thread
 import contextlib
 import signal
 import sys
-import threading
 import time
+from _thread import get_native_id, start_new_thread  # by name, since gevent replaces them
 from collections.abc import Callable
-from time import sleep  # by name, since gevent replaces it
+from time import sleep  # likewise
 
 from trainmend.lookout.post import Post
 from trainmend.run.inside import stacks
@@ -22,7 +21,8 @@ _STUCK = 1.0  # seconds in one place
 class Pulse:
     def __init__(self, journal: Journal, post: Post, interval: float) -> None:
         self._journal, self._post, self._interval = journal, post, interval
-        self._motion = Motion(threading.get_native_id())
+        self._motion = Motion(get_native_id())
+        self._shown_mute = False
         with contextlib.suppress(RuntimeError):  # no more threads are allowed
             _start_deaf(self._beat)
 
@@ -42,16 +42,25 @@ class Pulse:
 
     def _beat(self) -> None:
         record = self._journal.record
-        record.our_thread = threading.get_native_id()
+        record.our_thread = get_native_id()
         while not record.ended:
             sleep(TICK)
             with self._journal.held():  # a thread that is in the framework at shutdown aborts the process
                 if not record.ended:
                     self._look()
+            self._show_if_mute()
+
+    def _show_if_mute(self) -> None:
+        """A stale record would pass for a hang. A signal mask can be set, and read, with no file or disk."""
+        if REQUEST and self._journal.is_mute != self._shown_mute:
+            self._shown_mute = self._journal.is_mute
+            signal.pthread_sigmask(signal.SIG_BLOCK if self._shown_mute else signal.SIG_UNBLOCK, [REQUEST])
 
     def _look(self) -> None:
         journal, motion, record = self._journal, self._motion, self._journal.record
         was = record.still >= _STUCK, journal.is_stuck
+        if journal.dumps:
+            journal.dumps.check()
         if not self._post.vitals.is_worker:
             self.call_lookouts()
         if motion.counted(self._counts()):
@@ -86,7 +95,7 @@ class Pulse:
         journal.is_stuck = motion.still >= _STUCK and any(map(stacks.users_part, threads))
         if motion.still >= _STUCK:
             record.samples = ask(self._post.samples)
-            handled = sys._current_exceptions().get(journal.thread)
+            handled = stacks.undisturbed(sys._current_exceptions).get(journal.thread)
             error = handled[1] if isinstance(handled, tuple) else handled  # a tuple before Python 3.12
             if not isinstance(error, Exception):
                 record.handling = None
@@ -97,11 +106,11 @@ class Pulse:
 def _start_deaf(function: Callable[[], None]) -> None:
     """In a thread that takes none of the job's signals."""
     if not hasattr(signal, "pthread_sigmask"):
-        _thread.start_new_thread(function, ())
+        start_new_thread(function, ())
         return
     ours = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, REQUEST}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - ours)
     try:
-        _thread.start_new_thread(function, ())
+        start_new_thread(function, ())
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -41,12 +41,10 @@ _BELOW_THE_USERS = (
     (Doing.LOADING, r"/utils/data/|/paddle/io/|/mindspore/dataset/|/tensorflow/python/data/"),
 )
 _LOADER = r"/utils/data/(?:dataloader|_utils/)|/paddle/io/(?:dataloader/|reader)|/mindspore/dataset/"
-_PROMPT = r"/(?:bdb|pdb|code|getpass)\.py:|/pydevd\w*\.py:_?do_wait_suspend"
+_PROMPT = r"/(?:bdb|pdb|code|getpass)\.py:|/pydevd\w*\.py:_?do_wait_suspend|/click/termui\.py:"
+_ASKS = r"(?<![\w.])input\(|\bstdin\.readline\("  # on the innermost line, which may be a library's
 # Then the innermost line of the user's.
-_ON_THE_LINE = (
-    (Doing.DEBUGGING, r"(?<![\w.])input\("),
-    (Doing.JOINING, r"\bTCPStore\("),
-)
+_ON_THE_LINE = ((Doing.JOINING, r"\bTCPStore\("),)
 _READS_A_RESULT = r"(?:item|cpu|tolist|numpy|asnumpy|synchronize|block_until_ready)"
 _SHOWS_A_TENSOR = r"/(?:_tensor|tensor_patch_methods)\.py:__(?:format|repr|str|bool|array)__$"
 _FEEDS_A_LOOP = r"^(?:async )?for .* in |\bnext\("
@@ -79,7 +77,9 @@ def doing_of(stack: Stack) -> tuple[Doing, str]:
     """With the name of the collective call, if it is in one."""
     if not stack:
         return Doing.UNKNOWN, ""
-    if _any(_PROMPT, tuple(place for place in stack if not is_users(place.file))):
+    if re.search(_ASKS, stack[-1].code) or _any(
+        _PROMPT, tuple(place for place in stack if not is_users(place.file))
+    ):
         return Doing.DEBUGGING, ""
     users = [index for index, place in enumerate(stack) if _is_written(place)]
     below = stack[users[-1] + 1 :] if users else stack

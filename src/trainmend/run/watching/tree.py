@@ -45,16 +45,27 @@ class Tree:
         self._spent[process.pid] = now, spent
         return spent - before > _BUSY * (now - then)
 
+    def has_unwatched_python(self) -> bool:
+        """Such as `python -I`, or one that is too old for us. It may be the one that trains."""
+        for process in filter(_is_alive, self._descendants()):
+            with contextlib.suppress(psutil.Error):
+                is_python = Path(process.exe()).name.startswith(("python", "pypy"))
+                if REQUEST and is_python and not _has_request(process.pid, process.pid, "SigCgt:"):
+                    return True
+        return False
+
     def helpers_busy(self, accounted_for: Container[int]) -> bool:
-        helpers = [each for each in self._descendants() if each.pid not in accounted_for]
+        helpers = [each for each in self._descendants() if _own_number(each.pid) not in accounted_for]
         return any([self.is_computing(helper) for helper in helpers])  # noqa: C419  (each must be asked)
+
+    def is_mute(self, record: Record) -> bool:
+        """It runs, but cannot write its record: see `inside/pulse.py`."""
+        return _has_request(record.pid, record.our_thread, "SigBlk:")
 
     def ask_for_stacks(self, record: Record, path: Path) -> tuple[Stack, ...]:
         """The signal goes to our own thread in that process, so it interrupts no call of the job's."""
-        with contextlib.suppress(OSError, StopIteration):
-            lines = Path(f"/proc/{record.pid}/status").read_text(errors="replace").splitlines()
-            caught = next(int(line.split()[1], 16) for line in lines if line.startswith("SigCgt:"))
-            if REQUEST and caught >> (REQUEST - 1) & 1:
+        with contextlib.suppress(OSError):
+            if REQUEST and _has_request(record.pid, record.pid, "SigCgt:"):
                 start = path.stat().st_size
                 is_there = Path(f"/proc/{record.pid}/task/{record.our_thread}").exists()
                 os.kill(record.our_thread if is_there else record.pid, REQUEST)
@@ -87,7 +98,7 @@ class Tree:
 
     def _all(self) -> list[psutil.Process]:
         """Our orders name a folder that is this run's alone, so only its processes carry them."""
-        found = set(self._descendants())
+        found = {*self._descendants(), *filter(None, self._known.values())}
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
                 if process.environ().get(ORDERS) == self._orders:
@@ -99,6 +110,24 @@ def is_suspended(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
         return process.status() == psutil.STATUS_STOPPED
     return False
+
+
+def _has_request(pid: int, thread: int, mask: str) -> bool:
+    signals = _status(pid, thread, mask)
+    return bool(REQUEST and signals and int(signals, 16) >> (REQUEST - 1) & 1)
+
+
+def _own_number(pid: int) -> int:
+    """In a container, a process knows itself by another."""
+    return int(_status(pid, pid, "NSpid:") or pid)
+
+
+def _status(pid: int, thread: int, field: str) -> str:
+    with contextlib.suppress(OSError):
+        for line in Path(f"/proc/{pid}/task/{thread}/status").read_text(errors="replace").splitlines():
+            if line.startswith(field):
+                return line.split()[-1]
+    return ""
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -99,9 +99,8 @@ class Watcher:
 
     def _cannot_write(self, process: Process) -> bool:
         draft = self._station.folder / f"{process.record.name}.draft"
-        return bool(
-            process.silent and not process.gone_at and not process.sighting.suspended and draft.exists()
-        )
+        is_running = process.silent and not process.gone_at and not process.sighting.suspended
+        return bool(is_running and (draft.exists() or self._tree.is_mute(process.record)))
 
     def _pause_of(self, parts: Sequence[Part], at_most: float | None = None) -> float:
         """For how long nothing in these parts has got anywhere."""
@@ -125,6 +124,8 @@ class Watcher:
 
     def _helpers_busy(self, family: Family, chosen: list[Process]) -> bool:
         """Other than ranks, their loaders and their launchers: a compiler, say."""
+        if not any(each.record.has_trained for each in chosen) and self._tree.has_unwatched_python():
+            return True
         workers = [each for each in family if each.record.role == "worker"]
         above = {pid for _, pid in family.ancestors(*chosen)}
         return self._tree.helpers_busy(above | {each.record.pid for each in (*chosen, *workers)})
