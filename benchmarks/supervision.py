@@ -8,6 +8,7 @@ With --control neither job is supervised, which shows what the method resolves.
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -15,6 +16,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import trainmend
 
 JOB = str(Path(__file__).with_name("jobs") / "supervised.py")
 PLAIN = [sys.executable]
@@ -53,7 +56,7 @@ def rows_for_a_step(case: str) -> int:
     """The size of a sample at which a step takes 10 ms on this machine."""
     rows = 4.0
     with Job(PLAIN, case) as job:
-        for _ in range(25):
+        for _ in range(15):
             seconds = statistics.median(job.turn(round(rows))[0] for _ in range(3))
             rows = max(1.0, rows * STEP / seconds)
     return round(rows)
@@ -119,6 +122,7 @@ def main() -> None:
     parser.add_argument("--starts", type=int, default=7)
     parser.add_argument("--control", action="store_true")
     options = parser.parse_args()
+    compileall.compile_dir(Path(trainmend.__file__).parent, quiet=1)  # as pip does when it installs
     launcher = PLAIN if options.control else SUPERVISED
     if options.pairs:
         print("Slowdown (target: x1.01), and its standard error")

@@ -32,7 +32,7 @@ def endless(loader):
 
 
 def block():
-    return nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Dropout(0.0))
+    return nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Identity())
 
 
 F.manual_seed(0) if IS_TORCH else F.seed(0)

@@ -105,6 +105,7 @@ class Alarm:
     text: Text
     place: Place | None = None
     topic: str = ""  # tells apart the alarms of one cause, each of which is said once
+    step: int | None = None  # at which it began: one rank's NaN reaches the others a step later
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ def case_a_nan_loss_is_said_at_once(watch):
     assert alarm.text.en.startswith(f"the loss became NaN at step 4 ({line_of('backward()', train)}).")
     assert all("--find-nan" in text for text in alarm.text)
     assert "backward()" in alarm.place.code
+    assert alarm.step == 4
 
 
 def case_an_infinite_loss_under_accumulation(watch):
@@ -156,7 +157,7 @@ def case_find_a_weight(watch):
     bias = model.body[2].bias
     bias.data.fill_(math.inf) if IS_TORCH else bias.set_value(F.full([4], math.nan))
     model.between = F.abs
-    assert "weight bias of layer body.2 (Linear)" in found(watch, model)
+    assert "weight 'bias' of layer body.2 (Linear)" in found(watch, model)
 
 
 def case_find_the_losss_arithmetic(watch):
@@ -172,6 +173,14 @@ def case_find_a_layers_backward(watch):
     line = found(watch, Net(from_call(3, steep)))
     assert "NaN at step 4 " in line
     assert "at step 3 in the backward pass of layer body.1 (Function)" in line
+
+
+def case_find_a_gradient_that_came_from_another_rank(watch):
+    watch.start(find_nan=True).membership = lambda: (0, 2)
+    model = Net()
+    model.head.bias.register_hook(lambda gradient: gradient * math.nan)  # as an all-reduce would
+    train(model)
+    assert "step 1 in the gradient of layer head (Linear), which the ranks share" in watch.lines(NAN)[0]
 
 
 def case_find_the_losss_backward(watch):

@@ -115,8 +115,9 @@ class FirstNan:
         if not owner:
             self._spoiler = None
         elif not self._spoiler:
-            layer = self._first_in_this_pass() if self._first_in_this_pass else owner
-            self._spoiler = origins.BACKWARD.fill(step=step, layer=layer)
+            first = self._first_in_this_pass
+            text = origins.SHARED if not first and self._post.membership() else origins.BACKWARD
+            self._spoiler = text.fill(step=step, layer=first() if first else owner)
         self._suspect = self._first_in_this_pass = None
         self._users.clear()
 

@@ -136,4 +136,4 @@ class Losses:
         where = Text(f" ({english})", f"（{chinese}）") if notes else ""
         kind = _NAN if math.isnan(value) else _INFINITE
         text = _ALARM.fill(value=kind, step=moment.step, where=where, advice=self.origin())
-        return Alarm("numeric.non-finite", text, place)
+        return Alarm("numeric.non-finite", text, place, step=moment.step)

@@ -23,9 +23,9 @@ ARITHMETIC = Text(
     "请检查那里的 log、开方、除法是否遇到了零或负数。",
 )
 WEIGHT = Text(
-    "The weight {weight} of {layer} was not finite, though no gradient had been seen so: check how it was "
+    "The weight {weight!r} of {layer} was not finite, though no gradient had been seen so: check how it was "
     "loaded, and the optimizer's learning rate and epsilon.",
-    "{layer}的权重 {weight} 不是有限值，但此前没有发现非法梯度："
+    "{layer}的权重 {weight!r} 不是有限值，但此前没有发现非法梯度："
     "请检查它的加载方式，以及优化器的学习率和 epsilon。",
 )
 BACKWARD = Text(
@@ -33,4 +33,9 @@ BACKWARD = Text(
     "look there for a root, norm, power or division at zero.",
     "它始于第 {step} 步{layer}的反向传播，那里产生的梯度随后污染了权重："
     "请检查开方、范数、幂、除法是否遇到了零。",
+)
+SHARED = Text(
+    "It began at step {step} in the gradient of {layer}, which the ranks share: look for a rank whose "
+    "loss or backward pass was not finite at that step.",
+    "它始于第 {step} 步{layer}的梯度，而梯度是各 rank 共享的：请找出那一步损失或反向传播出现非法值的 rank。",
 )
