@@ -1,10 +1,16 @@
 """Our own threads inside the job."""
 
 import _thread
+import gc
+import operator
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def start_unseen(function: Callable[[], None]) -> None:
@@ -18,6 +24,22 @@ def start_unseen(function: Callable[[], None]) -> None:
         _thread.start_new_thread(function, ())
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def of_other_threads(question: Callable[[], dict[int, T]]) -> dict[int, T]:
+    """Asks `sys._current_frames` or `sys._current_exceptions`.
+
+    Our own frame is left out: in a variable of ours it would make a cycle, which would keep the job's frames,
+    and their tensors, until the next collection.
+    """
+    if sys.version_info >= (3, 12) or not gc.isenabled():
+        answers = question()
+    else:
+        # A collection inside the call can deadlock (CPython 106883). `map` makes all three calls without
+        # letting another thread run, so the job never finds its collector off.
+        _, answers, _ = map(operator.methodcaller("__call__"), (gc.disable, question, gc.enable))
+    answers.pop(threading.get_ident(), None)
+    return answers
 
 
 def is_last_tick() -> bool:

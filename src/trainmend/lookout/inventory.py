@@ -1,7 +1,6 @@
 """The largest tensors that are alive, for a process whose memory has run out."""
 
 import contextlib
-import gc
 import sys
 import time
 from collections import Counter
@@ -12,6 +11,7 @@ from typing import Any
 
 from trainmend.lookout import inert
 from trainmend.lookout.arrays import library_of, unobserved
+from trainmend.lookout.background import of_other_threads
 from trainmend.lookout.blocks import block_of
 from trainmend.lookout.holders import Holder, variables_of, walk
 from trainmend.lookout.library import HOST, Block, Library, nodes_behind
@@ -34,7 +34,8 @@ class _Entry:
 
 
 def take(libraries: Mapping[str, Library], failed_in: Sequence[FrameType]) -> list[LiveTensors]:
-    frames = list(dict.fromkeys([*failed_in, *_running_frames()]))
+    tops = (*of_other_threads(sys._current_frames).values(), sys._getframe(1))
+    frames = list(dict.fromkeys([*failed_in, *(frame for top in tops for frame in inert.frames_from(top))]))
     stock = _Stock(libraries, frames)
     with unobserved():
         for stage in (stock.add_named, stock.add_strays, stock.add_saved):
@@ -42,17 +43,6 @@ def take(libraries: Mapping[str, Library], failed_in: Sequence[FrameType]) -> li
                 stage()
     groups = _grouped(list(stock.entries.values()), Origins(frames))
     return _largest([*groups, *stock.unaccounted()])
-
-
-def _running_frames() -> list[FrameType]:
-    # A collection in the middle of this lets another thread run, which Python 3.11 does not survive.
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        return [frame for top in sys._current_frames().values() for frame in inert.frames_from(top)]
-    finally:
-        if collects:
-            gc.enable()
 
 
 class _Stock:

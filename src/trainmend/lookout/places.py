@@ -20,7 +20,7 @@ def is_ours(file: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def is_users(file: str) -> bool:
     installed = "site-packages" in file or "dist-packages" in file
-    made_up = file.startswith("<") and file not in ("<string>", "<stdin>")
+    made_up = (file.startswith("<") and file not in ("<string>", "<stdin>")) or "torchinductor_" in file
     is_launcher = os.path.basename(os.path.dirname(file)) == "bin" and not file.endswith(".py")
     return not (installed or made_up or is_launcher or file.startswith((_OURS, _STANDARD)))
 

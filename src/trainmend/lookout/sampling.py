@@ -1,9 +1,7 @@
 """Tells from the training thread's stack whether it is reading data, whoever wrote the reader."""
 
 import dis
-import gc
 import inspect
-import operator
 import re
 import sys
 import threading
@@ -12,7 +10,7 @@ from collections.abc import Callable
 from time import sleep  # by name, since gevent replaces it
 from types import CodeType, FrameType
 
-from trainmend.lookout.background import start_unseen
+from trainmend.lookout.background import of_other_threads, start_unseen
 from trainmend.lookout.places import is_ours, place_at, users_frame
 from trainmend.lookout.post import Post
 from trainmend.observed import Place
@@ -36,16 +34,6 @@ def _frames(frame: FrameType | None) -> list[FrameType]:
             frames.append(frame)
         frame = frame.f_back
     return frames[::-1]
-
-
-def _frame_of(thread: int) -> FrameType | None:
-    if sys.version_info >= (3, 12) or not gc.isenabled():
-        return sys._current_frames().get(thread)
-    # A collection could begin inside the call, under a lock that finalizers need. `map` makes all three
-    # calls without letting another thread run, so the job never finds its collector off.
-    _, frames, _ = map(operator.methodcaller("__call__"), (gc.disable, sys._current_frames, gc.enable))
-    top: FrameType | None = frames.get(thread)
-    return top
 
 
 def _is_reader(caller: FrameType, frames: list[FrameType]) -> bool:
@@ -77,7 +65,7 @@ class Sampler:
 
     def is_reading(self) -> bool:
         thread, loop = self._loop
-        frames = _frames(_frame_of(thread))
+        frames = _frames(of_other_threads(sys._current_frames).get(thread))
         shared = 0
         while shared < min(len(frames), len(loop)) and frames[shared].f_code is loop[shared]:
             shared += 1

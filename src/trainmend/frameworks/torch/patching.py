@@ -23,11 +23,14 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 def hide_from_compiler(*functions: Any, with_callees: bool = True) -> None:
-    if hasattr(_frames, "set_code_exec_strategy"):  # an older PyTorch never compiles beside us
+    if hasattr(_frames, "set_code_exec_strategy"):
         skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
         for function in functions:
             strategy = _frames._FrameExecStrategy(skip, skip if with_callees else default)
             _frames.set_code_exec_strategy(function.__code__, strategy)
+    elif hasattr(_frames, "skip_code"):  # an older PyTorch's way
+        for function in functions:
+            _frames.skip_code(function.__code__)
 
 
 def compiler_is_watching() -> bool:

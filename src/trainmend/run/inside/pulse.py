@@ -8,6 +8,7 @@ from _thread import get_native_id, start_new_thread  # by name, since gevent rep
 from collections.abc import Callable
 from time import sleep  # likewise
 
+from trainmend.lookout.background import of_other_threads
 from trainmend.lookout.post import Post
 from trainmend.run.inside import stacks
 from trainmend.run.inside.dumps import REQUEST
@@ -95,7 +96,7 @@ class Pulse:
         journal.is_stuck = motion.still >= _STUCK and any(map(stacks.users_part, threads))
         if motion.still >= _STUCK:
             record.samples = ask(self._post.samples)
-            handled = stacks.undisturbed(sys._current_exceptions).get(journal.thread)
+            handled = of_other_threads(sys._current_exceptions).get(journal.thread)
             error = handled[1] if isinstance(handled, tuple) else handled  # a tuple before Python 3.12
             if not isinstance(error, Exception):
                 record.handling = None

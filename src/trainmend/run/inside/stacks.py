@@ -1,16 +1,14 @@
 """Where this process's threads are. They are read from inside, so no ptrace is needed."""
 
-import gc
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import CodeType, FrameType
-from typing import TypeVar
 
+from trainmend.lookout.background import of_other_threads
 from trainmend.lookout.places import is_ours, is_users, place_at
 from trainmend.run.records import Stack
 
-T = TypeVar("T")
 Lines = tuple[tuple[CodeType, int], ...]  # outermost first. Unlike frames, they keep no tensor alive.
 
 _KEPT_AT_EACH_END = 40
@@ -34,14 +32,14 @@ def lines_of(frames: Iterable[tuple[FrameType, int]]) -> Lines:
 
 def of_threads(main: int) -> list[Lines]:
     """The main thread's, then those of the threads that are in the user's code."""
-    tops = undisturbed(sys._current_frames)
+    tops = of_other_threads(sys._current_frames)
     threads = {ident: lines_of(traceback.walk_stack(top)) for ident, top in tops.items()}
     first = threads.pop(main, ())
     return [first, *filter(users_part, threads.values())][:_MOST_THREADS]
 
 
 def frame_named(function: str, thread: int) -> FrameType | None:
-    frame = undisturbed(sys._current_frames).get(thread)
+    frame = of_other_threads(sys._current_frames).get(thread)
     while frame and frame.f_code.co_name != function:
         frame = frame.f_back
     return frame
@@ -53,14 +51,3 @@ def users_part(lines: Lines) -> Lines:
 
 def as_stack(lines: Lines) -> Stack:
     return tuple(place_at(code.co_filename, line, code.co_name) for code, line in lines)
-
-
-def undisturbed(question: Callable[[], T]) -> T:
-    """Python 3.11 may collect garbage while it holds its list of threads, and deadlock (CPython 106883)."""
-    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
-        return question()
-    gc.disable()
-    try:
-        return question()
-    finally:
-        gc.enable()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from torch._utils import ExceptionWrapper
 from torch.utils.data import DataLoader, Subset, dataloader
 from torch.utils.data._utils import fetch, worker
@@ -40,12 +39,7 @@ def install(post: Post) -> None:
 
 def _keep_the_compiler_out(iterators: Any) -> None:
     """A compiled function may draw batches. The data set's own code is then compiled as it is without us."""
-    ours = [iterators.__next__, *_our_functions()]
-    hide_from_compiler(*ours, with_callees=False)
-    frames: Any = torch._C._dynamo.eval_frame
-    if hasattr(frames, "skip_code"):  # an older PyTorch's way
-        for function in ours:
-            frames.skip_code(function.__code__)
+    hide_from_compiler(iterators.__next__, *_our_functions(), with_callees=False)
     for method in (iterators.__new__, iterators._reset, iterators.__next__):
         vars(method)["_torchdynamo_disable"] = True  # nor traced into: the graph breaks there in any case
 
