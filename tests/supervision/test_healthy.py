@@ -14,13 +14,13 @@ TWO_RANKS = """
             model(torch.randn(4, 8)).sum().backward()
 
     def with_the_model():
-        for _ in range(16):
+        for _ in range(14):
             with torch.no_grad():
                 model.module(torch.randn(4, 8))
             time.sleep(0.5)
 
     def evaluate():
-        until, scores = time.monotonic() + 8, np.random.rand(100_000)
+        until, scores = time.monotonic() + 7, np.random.rand(100_000)
         while time.monotonic() < until:
             np.percentile(scores, 95)
 

@@ -61,12 +61,12 @@ def test_the_default_learns_from_pauses_that_ended():
     ("other", "seconds"),
     [
         (rank(), 5),
-        (rank(computing=True), 5),
         (rank(Doing.LOADING, computing=True, printing=True), 5),
         (rank(Doing.IN_A_LIBRARY), 5),
         (rank(Doing.EVALUATING, Fate.SUSPENDED), 5),
         (rank(Doing.EVALUATING), 15),
         (rank(Doing.SAVING), 15),
+        (rank(computing=True), 15),
         (rank(Doing.IMPORTING), 15),
         (rank(printing=True), 50),
         (rank(Doing.IN_A_LIBRARY, computing=True), 50),
@@ -100,7 +100,7 @@ def test_a_busy_process_beside_the_ranks_does_not_hide_a_hang():
 
 
 def test_a_lone_process_that_keeps_the_interpreters_lock_is_found(tmp_path):
-    source = "import ctypes, time\ntime.sleep(3)\nctypes.PyDLL(None).sleep(500)\n"
-    done, report = reported(tmp_path, "--hang-after", 6, "--on-hang", "stop", script(tmp_path, source))
+    source = "import ctypes, time\ntime.sleep(2)\nctypes.PyDLL(None).sleep(500)\n"
+    done, report = reported(tmp_path, "--hang-after", 4, "--on-hang", "stop", script(tmp_path, source))
     assert (done.returncode, report["cause"]) == (124, "job.hung")
     assert "job.py:3" in report["summary"]

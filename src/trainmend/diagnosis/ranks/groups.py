@@ -24,8 +24,8 @@ _EXCHANGING = (
     "wait in backward's all_reduce",
     "在反向传播的 all_reduce 中等待",
 )
-_ELSEWHERE = ("is in {function}", "are in {function}", "停在 {function} 中")
-_AT_TOP_LEVEL = ("is", "are", "停住了")
+_ELSEWHERE = ("is in {function}", "are in {function}", "在 {function} 中")
+_AT_TOP_LEVEL = ("is", "are", "在主程序中")
 _FATES = {
     Fate.SUSPENDED: ("is suspended", "are suspended", "被挂起了"),
     Fate.SILENT: ("has stopped answering", "have stopped answering", "已无响应"),

@@ -55,7 +55,7 @@ _BEHIND = Text(
     "Only {who} made {call}, which needs the others too.",
     "只有 {who}执行了 {call}，而它需要其他 rank 一起参与。",
 )
-_UNANSWERED = Text("Nothing on {who} answers {call}.", "{who}没有发起与 {call}配对的调用。")
+_UNANSWERED = Text("Nothing on {who} answers {call}.", "{who}没有响应 {call}。")
 _OUT_OF_STEP = Text(
     "They are on the same line, but {who} has made {own} forward passes and the others {others}.",
     "它们停在同一行，但 {who}已做了 {own} 次前向计算，其他 rank 是 {others} 次。",

@@ -36,13 +36,14 @@ _SILENT = Text(
 )
 _BROKEN = Text("Its machine, or a card in it, may have failed.", "它所在的机器或其中的显卡可能出了故障。")
 _BUSY = Text(
-    "It is using the CPU, so it is in a loop or in a very long computation.",
-    "它仍在占用 CPU，可能是死循环，也可能是耗时很长的计算。",
+    "{it} is using the CPU, so it is in a loop or in a very long computation.",
+    "{it}仍在占用 CPU，可能是死循环，也可能是耗时很长的计算。",
 )
 _IDLE = Text(
-    "It is idle, so it waits for something: a lock, a file, the network or a timer.",
-    "它没有占用 CPU，说明在等待某样东西：锁、文件、网络或定时器。",
+    "{it} is idle, so it waits for something: a lock, a file, the network or a timer.",
+    "{it}没有占用 CPU，说明在等待某样东西：锁、文件、网络或定时器。",
 )
+_IT, _THE_LOADER = Text("It", "它"), Text("The loader", "数据加载器")
 _SAME_CALL = Text(
     "Every rank is in the same call, so none is missing.", "所有 rank 都停在同一个调用里，没有哪个缺席。"
 )
@@ -111,7 +112,7 @@ def standstill(ranks: Sequence[Rank], watched: Watched) -> Finding | None:
     loading = [rank for rank in running if rank.doing is Doing.LOADING and rank.is_still]
     # A loader on a GPU may only wait for the device, which waits for another rank.
     if loading := [rank for rank in loading if rank.lead <= 0] or (loading if loading == held_up else []):
-        notes = [_BUSY if loading[0].computing else _IDLE]
+        notes = [(_BUSY if loading[0].computing else _IDLE).fill(it=_THE_LOADER)]
         fixes = [LOOK_THERE] if loading[0].computing else [LOOK_THERE, _UNBLOCK]
         return blame("data.stalled", "certain", loading, notes, fixes, usual_fixes=False)
     has_left = waiting and running and all(left_for_good(rank, waiting[0]) for rank in held_up)
@@ -160,7 +161,7 @@ def _held_up(ranks: Sequence[Rank], waiting: Sequence[Rank]) -> Finding:
         finding.summary = _AT_WORK.fill(who=who)
         return finding
     fixes = [_ALLOW_MORE, LOOK_THERE] if rank.doing in _LONG_BY_NATURE else [LOOK_THERE, _ALLOW_MORE]
-    notes.append(_BUSY if rank.computing else _IDLE)
+    notes.append((_BUSY if rank.computing else _IDLE).fill(it=_IT))
     return blame(cause, "likely", odd, notes, fixes if waiting else [], usual_fixes=not waiting)
 
 

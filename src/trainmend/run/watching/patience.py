@@ -58,7 +58,8 @@ def _allowance(rank: Rank) -> int:
     is_long = rank.doing in _LONG_BY_NATURE
     if rank.printing or (rank.computing and (is_long or not rank.has_trained)):
         return _FOR_SIGNS_OF_LIFE
-    return _FOR_LONG_WORK if is_long and rank.doing is not Doing.IN_A_LIBRARY else 1
+    may_be_work = rank.computing or (is_long and rank.doing is not Doing.IN_A_LIBRARY)
+    return _FOR_LONG_WORK if may_be_work else 1
 
 
 def _floor(rank: Rank) -> float:
