@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pexpect
 import pytest
-from run.launching import ENVIRONMENT, RUN, run, script
+from run.launching import ENVIRONMENT, RUN, reported, run, script
 from supervision.injecting import JOBS
 from supervision.processes import Marked, wait_until
 
@@ -251,3 +251,15 @@ def test_a_job_that_goes_well_waits_for_no_heavy_import():
     assert "trainmend.run.inside.guest" in guests
     assert not {"msgspec", "psutil", "trainmend.diagnosis", "tempfile"} & set(guests)
     assert not {"trainmend.render", "trainmend.logs"} & set(ours.split())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_job_that_obeys_a_signal_was_stopped_and_ctrl_c_needs_no_explaining(number, tmp_path):
+    code = f"""
+        import os, signal, sys, time
+        signal.signal({number:d}, lambda *_: sys.exit(3))
+        os.kill(os.getppid(), {number:d})
+        time.sleep(600)
+    """
+    done, report = reported(tmp_path, script(tmp_path, code))
+    assert (done.returncode, report["cause"], bool(done.stderr)) == (3, "job.killed", number != signal.SIGINT)

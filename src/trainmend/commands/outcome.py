@@ -84,7 +84,7 @@ class Outcome:
         is_old_news = diagnosis.observed and diagnosis.observed.hung_for and self.announcer.has_told_of_a_hang
         if is_old_news and (own.node.stopped or own.node.signalled):  # the launcher has buried it since
             notices.say(_HAD_HUNG.fill(cause=diagnosis.cause, summary=diagnosis.summary), self._language)
-        elif failed:
+        elif failed and not (own.node.signal == signal.SIGINT and diagnosis.cause == "job.killed"):  # Ctrl-C
             self._show(diagnosis)
         self._write(diagnosis, main_record(own.processes).peak, refusal)
 

@@ -30,6 +30,7 @@ class Node:
     ended: float | None = None
     status: int | None = None  # negative for a signal
     signalled: float | None = None  # when someone told the job to stop
+    signal: int | None = None  # with which
     stopped: bool = False  # by `--on-hang stop`
     oom_killed: bool | None = None
     memory: HostMemory | None = None

@@ -15,6 +15,7 @@ from trainmend.errors import TrainmendError
 from trainmend.language import Text
 from trainmend.run import tail
 from trainmend.run.capture import Capture
+from trainmend.run.node import Sighting
 from trainmend.run.records import ORDERS, Orders
 from trainmend.run.signals import STOPPING, Forwarder, deaf
 from trainmend.run.station import Station
@@ -28,6 +29,7 @@ HUNG = 124  # the exit status, as timeout(1) has it
 _STARTUP = Path(__file__).with_name("startup")
 _HEAD_START = 1  # seconds in which the job has the machine to itself
 _LAST_LOOK = 30  # seconds; the folder may be on a file system that hangs
+_TO_OBEY = 600  # seconds in which a job that was told to stop has done so
 _OTHER_NODES = 2  # seconds in which they may still say how their ranks ended
 _NEWS = ("alarms", "faults", "skipped", "smallest")  # fields of a record
 _CANNOT_START = Text("cannot start {program}: {reason}", "无法启动 {program}：{reason}")
@@ -78,6 +80,7 @@ class Supervisor:
         self._over.set()
         watch.join(_LAST_LOOK)
         node.status, node.ended = status, ended
+        self._forget_old_signal()
         capture.drain()
         return HUNG if node.stopped else status
 
@@ -97,6 +100,7 @@ class Supervisor:
         stderr = self.capture.text() if status or station.shared else b""
         if station.shared and self.capture.is_a_file:
             tail.append(station.folder / tail.STDERR_LOG, stderr)
+        self._note_the_gone(reader.own_part(station.folder, station.node))
         station.publish(now=True)
         own = reader.own_part(station.folder, station.node)
         own.hang = self._watcher.hang if self._watcher else None
@@ -109,6 +113,17 @@ class Supervisor:
         if status and any(part.node.stopped for part in parts):  # its ranks ended because another node's did
             status = HUNG
         return Ending(status, stderr.decode(errors="replace"), parts)
+
+    def _note_the_gone(self, own: "Part") -> None:
+        """Those that went after the watcher's last look."""
+        node = own.node
+        for record in (process.record for process in own.processes if not process.reaped):
+            is_unseen = not node.sightings.get(record.name, Sighting()).gone
+            if record.machine == node.machine and is_unseen and not record.ended:
+                import psutil
+
+                if not psutil.pid_exists(record.pid):
+                    node.sightings[record.name] = Sighting(gone=node.ended)
 
     def _watch(self, announcer: "Announcer") -> None:
         if not self._station.has_folder:
@@ -123,8 +138,16 @@ class Supervisor:
                 announcer.failed(error)
 
     def _note_signal(self, number: int) -> None:
-        if number in STOPPING:
-            self._station.node.signalled = self._station.node.signalled or time.time()
+        node = self._station.node
+        self._forget_old_signal()
+        if number in STOPPING and not node.signalled:
+            node.signalled, node.signal = time.time(), number
+
+    def _forget_old_signal(self) -> None:
+        """A job may take one as a cue to save, and go on for days."""
+        node = self._station.node
+        if node.signalled and time.time() - node.signalled > _TO_OBEY:
+            node.signalled = node.signal = None
 
 
 def _environment(orders: Orders) -> dict[str, str]:

@@ -73,6 +73,8 @@ class Reader:
         for process in processes:
             if not process.record.ended and (process.gone_at or node.ended):
                 _add_dumps(process, folder / process.record.name)
+                if process.status and not process.gone_at:  # on a machine where no supervisor saw it go
+                    process.sighting = Sighting(gone=process.record.written)
         return Part(folder, node, processes)
 
     def run(self, folders: Iterable[Path], own: Part | None = None) -> list[Part]:

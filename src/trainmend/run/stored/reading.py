@@ -1,6 +1,7 @@
 """From a run's parts to all the facts about it. `run` and `explain DIR` both come through here."""
 
 import re
+import signal
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -12,8 +13,10 @@ from trainmend.run.node import Node, Process
 from trainmend.run.records import Record
 from trainmend.run.stored.folder import Part
 from trainmend.run.stored.ranks import alarms_of, main_record, ranks_of, skipped_in
+from trainmend.run.stored.roster import Family, members
 from trainmend.watched import Fate, Rank, Watched
 
+_AT_ONCE = 2  # seconds
 _TOLD_TO_STOP = r"SignalException|KeyboardInterrupt"
 
 
@@ -68,9 +71,21 @@ def _watch(parts: Sequence[Part], processes: list[Process]) -> Watched:
 
 def _stopped_at(nodes: Sequence[Node], processes: Sequence[Process]) -> float:
     """When someone told the whole job to stop, through us or through its launcher."""
+    if _fell_together(members(Family(processes))):
+        return 0.0
     failures = (process.record.failure for process in processes if process.record.role == "launcher")
     told = [failure.at for failure in failures if failure and re.search(_TOLD_TO_STOP, failure.headline)]
     return min(filter(None, (*told, *(node.signalled for node in nodes))), default=float("inf"))
+
+
+def _fell_together(ranks: Sequence[Process]) -> bool:
+    """Under `srun` the scheduler signals the ranks itself, and no parent of theirs tells us of it."""
+    if any(rank.reaped or rank.record.failure or rank.record.ended for rank in ranks):
+        return False
+    statuses, times = {rank.status for rank in ranks}, [rank.gone_at for rank in ranks if rank.gone_at]
+    is_at_once = not times or max(times) - min(times) < _AT_ONCE
+    is_survived = any(not rank.gone_at and rank.record.written > min(times) + 1 for rank in ranks if times)
+    return len(ranks) > 1 and statuses in ({None}, {-signal.SIGTERM}) and is_at_once and not is_survived
 
 
 def _shows(logs: Sequence[Log], rank: Rank) -> bool:
@@ -91,6 +106,8 @@ def _job(nodes: Sequence[Node], watched: Watched, record: Record) -> Job | None:
         if any(node.status is None for node in nodes):
             return None  # it is still running, or its supervisor was killed with it
         status = 0
+    elif number := next((node.signal for node in nodes if node.signal), None):
+        status = -number  # the job's own handler chose the status
     return Job(
         status=status if status >= 0 else None,
         signal=-status if status < 0 else None,

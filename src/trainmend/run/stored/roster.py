@@ -86,8 +86,8 @@ def _is_joining(process: Process) -> bool:
 
 def _is_at_work(process: Process) -> bool:
     """Unlike multiprocessing's own helpers."""
-    record = process.record
-    return bool(record.framework or record.failure or any(map(own_frames, record.threads)))
+    record, stacks = process.record, (process.last_stack, *process.record.threads)
+    return bool(record.framework or record.failure or any(map(own_frames, stacks)))
 
 
 def _key(process: Process) -> _Key:

@@ -1,0 +1,121 @@
+"""Real ranks on loopback, under each launcher and on two nodes."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from run.launching import ENVIRONMENT, RUN, reported, script
+from supervision.injecting import CAUSES, JOBS, free_ports
+from supervision.launchers import JOB, PYTHON, STOP, faulty, launch, torchrun
+from supervision.processes import Marked, wait_until
+
+import trainmend
+
+HUNG = 124
+
+
+@pytest.fixture
+def marked():
+    marked = Marked()
+    yield marked
+    marked.kill()
+
+
+@pytest.mark.parametrize(
+    ("launcher", "fault"),
+    [
+        ("accelerate", "deadlock"),
+        ("lightning", "bad-shape"),
+        ("fork", "deadlock"),
+        ("paddle-spawn", "bad-shape"),
+    ],
+)
+def test_cause_and_rank(launcher, fault, tmp_path, marked):
+    done, report = launch(launcher, fault, tmp_path, marked)
+    assert (report["cause"], report["rank"]) == (CAUSES[fault], 1), done.stderr
+    assert done.returncode == (HUNG if fault == "deadlock" else 1)
+    wait_until(lambda: not marked.alive())
+
+
+class Nodes:
+    """Supervisors that share a run's folder."""
+
+    def __init__(self, folder, marked):
+        self.folder, self.shared, self.marked = folder, folder / "run", marked
+
+    def start(self, name, command, environment, *options):
+        words = ["--run-dir", self.shared, "--report", self.folder / f"{name}.json", *options, "--", *command]
+        with (self.folder / f"{name}.log").open("w") as log:
+            environment = ENVIRONMENT | environment | self.marked.environment
+            return subprocess.Popen([*RUN, *map(str, words)], env=environment, stderr=log)
+
+    def pair(self, fault, *options, nodes=(0, 1), by_hand=False):
+        [port] = free_ports(1)
+
+        def command(node):
+            if by_hand:
+                return ["bash", JOBS / "by_hand.sh", 2, node, PYTHON, JOB]
+            return torchrun(port, "--nnodes", 2, "--node-rank", node)
+
+        return [self.start(node, command(node), faulty(fault, port), *options) for node in nodes]
+
+    def said(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def verdict(self, name):
+        report = json.loads((self.folder / f"{name}.json").read_text())
+        return report["cause"], report["rank"]
+
+    def explain(self, *options):
+        command = [sys.executable, "-m", "trainmend", "explain", self.shared, *options]
+        return subprocess.check_output(command, env=ENVIRONMENT, text=True)
+
+    def explained(self):
+        diagnosis = trainmend.explain(self.shared)
+        return diagnosis.cause, diagnosis.rank
+
+
+def test_two_nodes_name_the_culprit_while_they_hang_and_after_they_are_killed(tmp_path, marked):
+    nodes, culprit = Nodes(tmp_path, marked), (CAUSES["stuck-loader"], 1)
+    supervisors = nodes.pair("stuck-loader", "--hang-after", 4)
+    wait_until(lambda: all("left running" in nodes.said(node) for node in (0, 1)))
+    assert nodes.verdict(0) == nodes.verdict(1) == nodes.explained() == culprit
+
+    marked.kill()
+    assert [each.wait() for each in supervisors] == [-signal.SIGKILL] * 2
+    answer = json.loads(nodes.explain("--json", "--html", tmp_path / "page.html"))
+    assert (answer["cause"], answer["rank"]) == culprit
+    assert "data.py" in (tmp_path / "page.html").read_text()
+    assert "rank 1 is in the data loader" in nodes.explain("--redact")
+
+    # At once, the folder serves a second run.
+    supervisors = nodes.pair("bad-shape", *STOP, by_hand=True)
+    assert [each.wait(300) for each in supervisors] == [1, 1]
+    assert nodes.verdict(0) == nodes.verdict(1) == nodes.explained() == (CAUSES["bad-shape"], 1)
+
+
+def test_a_node_that_never_starts(tmp_path, marked):
+    nodes = Nodes(tmp_path, marked)
+    [supervisor] = nodes.pair("", *STOP, nodes=[0])
+    assert supervisor.wait(300) == HUNG
+    assert nodes.verdict(0)[0] == nodes.explained()[0] == "distributed.rendezvous"
+    assert not marked.alive()
+
+
+@pytest.mark.parametrize(("victims", "culprit"), [("0 1", None), ("1", 1)])
+def test_ranks_that_are_ended_together_behind_our_back_have_no_culprit(victims, culprit, tmp_path):
+    """As `scancel` does under `trainmend run -- srun`."""
+    code = """
+        import os, pathlib, signal, sys, time
+        pathlib.Path(os.environ["RANK"]).touch()
+        while not (os.path.exists("0") and os.path.exists("1")):
+            time.sleep(0.01)
+        time.sleep(0 if os.environ["RANK"] in sys.argv[1] else 12)
+        signal.raise_signal(signal.SIGTERM)
+    """
+    job = script(tmp_path, code)
+    words = ["--", "bash", JOBS / "by_hand.sh", 2, "0 1", PYTHON, job, victims]
+    _, report = reported(tmp_path, *words, cwd=tmp_path)
+    assert report["rank"] == culprit
