@@ -89,6 +89,11 @@ def test_a_python_that_we_cannot_watch_is_not_stopped(tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
 
 
+def test_a_python_that_becomes_another_program_is_not_stopped(tmp_path):
+    code = f"import os, time\ntime.sleep(1)\nos.execvp('sleep', ['sleep', '{2 * LONGER_THAN_THAT}'])"
+    assert run(*IMPATIENT, script(tmp_path, code)).returncode == 0
+
+
 def test_pytest_as_the_job(tmp_path):
     tests = """
         import pytest, sys

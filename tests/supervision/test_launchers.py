@@ -1,17 +1,22 @@
 """Real ranks on loopback, under each launcher and on two nodes."""
 
 import json
+import queue
 import signal
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
-from run.launching import ENVIRONMENT, RUN, reported, script
+from run.launching import ENVIRONMENT, RUN, reported, run, script
 from supervision.injecting import CAUSES, JOBS, free_ports
 from supervision.launchers import JOB, PYTHON, STOP, faulty, launch, torchrun
 from supervision.processes import Marked, wait_until
 
 import trainmend
+from trainmend.run.inside import stacks
+from trainmend.run.inside.motion import Motion
 
 HUNG = 124
 
@@ -119,3 +124,30 @@ def test_ranks_that_are_ended_together_behind_our_back_have_no_culprit(victims, 
     words = ["--", "bash", JOBS / "by_hand.sh", 2, "0 1", PYTHON, job, victims]
     _, report = reported(tmp_path, *words, cwd=tmp_path)
     assert report["rank"] == culprit
+
+
+def test_a_loop_that_is_always_found_in_one_wait_is_seen_to_move():
+    """MindSpore's steps are not counted, and its ranks spend most of each in `asnumpy`."""
+    steps, motion = queue.Queue(), Motion(0)
+    rank = threading.Thread(target=lambda: list(iter(steps.get, None)), daemon=True)
+    rank.start()
+
+    def has_moved():
+        wait_until(lambda: steps.empty() and steps.not_empty._waiters)
+        time.sleep(0.2)
+        motion.still = 9
+        motion.follow(stacks.of_threads(rank.ident)[0], stacks.is_in_a_new_call(rank.ident))
+        return motion.still == 0
+
+    assert has_moved()
+    wait_until(lambda: not has_moved())
+    steps.put("a step")
+    assert has_moved()
+    steps.put(None)
+
+
+def test_under_slurm_one_task_speaks_and_unseen_nodes_are_mentioned(tmp_path):
+    job = script(tmp_path, "import time\ntime.sleep(600)")
+    done = run("--hang-after", 1, "--on-hang", "stop", "--run-dir", tmp_path, job, env={"SLURM_PROCID": "1"})
+    assert done.stderr == f"trainmend: for the whole answer: trainmend explain {tmp_path}\n"
+    assert "add --run-dir" in run("--", "echo", "srun", env={"SLURM_JOB_NUM_NODES": "2"}).stderr

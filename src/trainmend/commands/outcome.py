@@ -35,6 +35,14 @@ _NO_RUN_DIR = Text(
     "--run-dir cannot be written to ({reason}), so this run is not kept there.",
     "无法写入 --run-dir（{reason}），本次运行不会保存在那里。",
 )
+_ONE_NODE = Text(
+    "only this node's ranks can be watched. To watch them all, add --run-dir with a folder that they share.",
+    "只能监测本节点上的 rank。要监测全部 rank，请用 --run-dir 指定各节点共享的目录。",
+)
+
+
+def _spans_nodes(command: Sequence[str]) -> bool:
+    return "srun" in command and os.environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
 
 
 class Outcome:
@@ -50,8 +58,12 @@ class Outcome:
         self._supervisor, self._station = supervisor, station
         self._language, self._report, self._html = language, report, html
         self._status = 0
+        # srun gathers the output of all its tasks, and each would say the same.
+        self._leaves_it_to_another = bool(station.shared) and os.environ.get("SLURM_PROCID", "0") != "0"
         if station.run_dir_error:
             notices.say(_NO_RUN_DIR.fill(reason=station.run_dir_error), language)
+        elif not station.shared and _spans_nodes(station.node.command):
+            notices.say(_ONE_NODE, language)
 
     def conclude(self, status: int) -> int:
         """Our exit status. Whatever is wrong with us, it stays the job's."""
@@ -83,7 +95,7 @@ class Outcome:
             self._status = REFUSED
         is_old_news = diagnosis.observed and diagnosis.observed.hung_for and self.announcer.has_told_of_a_hang
         if is_old_news and (own.node.stopped or own.node.signalled):  # the launcher has buried it since
-            notices.say(_HAD_HUNG.fill(cause=diagnosis.cause, summary=diagnosis.summary), self._language)
+            self._tell(_HAD_HUNG.fill(cause=diagnosis.cause, summary=diagnosis.summary))
         elif failed and not (own.node.signal == signal.SIGINT and diagnosis.cause == "job.killed"):  # Ctrl-C
             self._show(diagnosis)
         self._write(diagnosis, main_record(own.processes).peak, refusal)
@@ -97,17 +109,20 @@ class Outcome:
             stderr = self._supervisor.capture.text().decode(errors="replace")
             diagnosis, _ = conclude(parts, stderr, self._language)
             self._write(diagnosis, main_record(parts[0].processes).peak, None)  # we may be killed with it
-            notices.say(Text(diagnosis.summary, diagnosis.summary), self._language, on_a_new_line=True)
+            self._tell(Text(diagnosis.summary, diagnosis.summary), on_a_new_line=True)
             self._show(
                 replace(diagnosis, summary=CAUSES[diagnosis.cause].summary.in_language(self._language))
             )
-        notices.say(_STOPPING if self._station.stops_a_hang else _GOES_ON, self._language)
+        self._tell(_STOPPING if self._station.stops_a_hang else _GOES_ON)
+
+    def _tell(self, text: Text, on_a_new_line: bool = False) -> None:
+        if not self._leaves_it_to_another:
+            notices.say(text, self._language, on_a_new_line)
 
     def _show(self, diagnosis: "Diagnosis") -> None:
         from trainmend.render import outline, write_terminal
 
-        # srun gathers the output of all its tasks, and each would say the same.
-        if self._station.shared and os.environ.get("SLURM_PROCID", "0") != "0":
+        if self._leaves_it_to_another:
             notices.say(_IN_FULL.fill(folder=self._station.shared), self._language)
         elif sys.stderr:
             with contextlib.suppress(OSError):

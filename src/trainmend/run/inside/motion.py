@@ -22,6 +22,7 @@ class Motion:
         self._counts: object = None
         self._modules = self._read = self._written = 0
         self._seen: set[tuple[Lines, ...]] = set()
+        self._last: Lines = ()
         self._looked = time.monotonic()
         self._spent: deque[tuple[float, float]] = deque([(self._looked, time.process_time())], maxlen=5)
 
@@ -58,6 +59,12 @@ class Motion:
             self.still = 0.0
         self._modules = max(self._modules, len(sys.modules))
         self._read, self._written = read, written
+
+    def follow(self, lines: Lines, is_a_new_call: bool) -> None:
+        """Where steps cannot be counted, any move of the main thread may be one."""
+        if is_a_new_call or lines != self._last:
+            self.still = 0.0
+        self._last = lines
 
     def _traffic(self) -> tuple[int, int]:
         with contextlib.suppress(OSError, ValueError, IndexError):

@@ -45,6 +45,18 @@ def frame_named(function: str, thread: int) -> FrameType | None:
     return frame
 
 
+def is_in_a_new_call(thread: int) -> bool:
+    """Since the last time that this was asked. A loop may be found on the same line at every look.
+
+    To keep the frame would keep its tensors, so it is marked instead, with a flag that only a tracer reads.
+    """
+    frame = of_other_threads(sys._current_frames).get(thread)
+    if frame is None or frame.f_trace or not frame.f_trace_lines or is_users(frame.f_code.co_filename):
+        return False
+    frame.f_trace_lines = False
+    return True
+
+
 def users_part(lines: Lines) -> Lines:
     return tuple(line for line in lines if is_users(line[0].co_filename))
 

@@ -98,9 +98,8 @@ class Watcher:
                 node.sightings.pop(record.name, None)
 
     def _cannot_write(self, process: Process) -> bool:
-        draft = self._station.folder / f"{process.record.name}.draft"
         is_running = process.silent and not process.gone_at and not process.sighting.suspended
-        return bool(is_running and (draft.exists() or self._tree.is_mute(process.record)))
+        return bool(is_running and self._tree.is_mute(process.record))
 
     def _pause_of(self, parts: Sequence[Part], at_most: float | None = None) -> float:
         """For how long nothing in these parts has got anywhere."""
