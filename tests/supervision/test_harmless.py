@@ -86,7 +86,15 @@ def test_a_python_that_we_cannot_watch_is_not_stopped(tmp_path):
     job = script(tmp_path, STEPS)
     starts = f"import subprocess, sys\nsubprocess.run([sys.executable, '-I', {job!r}])"
     done = run(*IMPATIENT, script(tmp_path, starts, "starts.py"))
-    assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
+    assert (done.returncode, done.stdout) == (0, "done\n")
+
+
+def test_a_script_that_shuts_us_out_is_mentioned(tmp_path):
+    job = script(tmp_path, f"PYTHONPATH=. {sys.executable} -c 'input()'", "train.sh")
+    pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*RUN, "--hang-after", "1", job], env=ENVIRONMENT, text=True, **pipes) as ours:
+        assert "PYTHONPATH" in ours.stderr.readline()
+        assert (ours.communicate("\n")[1], ours.returncode) == ("", 0)
 
 
 def test_a_python_that_becomes_another_program_is_not_stopped(tmp_path):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from run.launching import ENVIRONMENT, RUN, reported, run, script
@@ -15,8 +16,12 @@ from supervision.launchers import JOB, PYTHON, STOP, faulty, launch, torchrun
 from supervision.processes import Marked, wait_until
 
 import trainmend
+from trainmend.run.command import command_for
 from trainmend.run.inside import stacks
 from trainmend.run.inside.motion import Motion
+from trainmend.run.node import NODE, PREFIX, Node
+from trainmend.run.records import Record, store
+from trainmend.run.stored.folder import Reader, parts_under
 
 HUNG = 124
 
@@ -151,3 +156,40 @@ def test_under_slurm_one_task_speaks_and_unseen_nodes_are_mentioned(tmp_path):
     done = run("--hang-after", 1, "--on-hang", "stop", "--run-dir", tmp_path, job, env={"SLURM_PROCID": "1"})
     assert done.stderr == f"trainmend: for the whole answer: trainmend explain {tmp_path}\n"
     assert "add --run-dir" in run("--", "echo", "srun", env={"SLURM_JOB_NUM_NODES": "2"}).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "mode", "starter"),
+    [
+        ("train.py", "#!/other/bin/python", 0o755, [PYTHON, "train.py"]),
+        ("train", "print()", 0o644, [PYTHON, "train"]),
+        ("torchrun", "#!/other/bin/python", 0o755, ["./torchrun"]),
+        ("python", "\x7fELF", 0o755, ["./python"]),
+        ("job.slurm", "#!/usr/bin/env bash", 0o644, ["bash", "job.slurm"]),
+        ("train.sh", "echo", 0o755, ["bash", "train.sh"]),
+    ],
+)
+def test_a_file_is_started_as_what_it_is(name, source, mode, starter, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(script(tmp_path, source, name)).chmod(mode)
+    assert command_for([name, "x"]) == [*starter, "x"]
+
+
+def stored(shared, machine, rank, started, ended):
+    folder = shared / f"{PREFIX}{started}-{machine}"
+    folder.mkdir()
+    store(Node(machine, started, written=ended, ended=ended), folder / NODE)
+    store(Record(machine=machine, framework="pytorch", rank=rank, world=2), folder / "rank.json")
+    return folder
+
+
+def test_a_node_of_the_last_run_does_not_stand_in_for_one_that_is_missing(tmp_path):
+    def latest():
+        return {part.folder for part in Reader().run(parts_under(tmp_path))}
+
+    first_run = {stored(tmp_path, "a", 0, 100, 200), stored(tmp_path, "b", 1, 101, 200)}
+    assert latest() == first_run
+    early = stored(tmp_path, "a", 0, 210, 220)
+    assert latest() == {early}
+    late = stored(tmp_path, "b", 1, 230, 240)
+    assert latest() == {early, late}

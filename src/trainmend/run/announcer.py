@@ -22,6 +22,12 @@ _BLIND = Text(
     "noticed.",
     "无法写入任务的记录，可能是磁盘已满。任务将继续运行，但卡住时不会被发现。",
 )
+_UNWATCHED = Text(
+    "a Python of this job cannot be watched, so a hang in it will not be noticed. It is older than 3.10, was "
+    "started with -I, -E or -S, or a script has replaced PYTHONPATH instead of adding to it.",
+    "无法监测此任务中的某个 Python 进程，它卡住时不会被发现。原因可能是：版本低于 3.10，"
+    "启动时带了 -I、-E 或 -S，或者脚本覆盖了 PYTHONPATH（应当改为追加）。",
+)
 _RESUMED = Text(
     "the job has gone on after {seconds} s, so it had not hung.",
     "任务在停顿 {seconds} 秒后继续运行，并没有卡住。",
@@ -67,6 +73,9 @@ class Announcer:
 
     def blinded(self) -> None:
         self._once(_BLIND, _BLIND)
+
+    def unwatched(self) -> None:
+        self._once(_UNWATCHED, _UNWATCHED)
 
     def failed(self, error: Exception) -> None:
         if os.environ.get("TRAINMEND_DEBUG"):

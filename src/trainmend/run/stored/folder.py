@@ -1,6 +1,7 @@
 """The files of a run: a folder for each supervisor, and in it a record for each Python process."""
 
 import contextlib
+import functools
 import json
 import signal
 import time
@@ -35,11 +36,11 @@ class Part:
     processes: list[Process]
     hang: Hang | None = None
 
-    @property
+    @functools.cached_property
     def last_heard(self) -> float:
         return max([self.node.started, self.node.written, *(each.record.written for each in self.processes)])
 
-    @property
+    @functools.cached_property
     def ranks(self) -> set[int | None]:
         return {each.record.rank for each in self.processes if each.record.framework} - {None}
 
@@ -80,11 +81,11 @@ class Reader:
     def run(self, folders: Iterable[Path], own: Part | None = None) -> list[Part]:
         """The parts of the latest run, or of the one that `own` belongs to. A folder may be used again."""
         others = filter(None, (self._part(folder) for folder in folders if not own or folder != own.folder))
-        rest = sorted(others, key=lambda part: -part.node.started)
-        run = [own] if own else [rest.pop(0)] if rest else []
-        while part := next((part for part in rest if _belongs(part, run)), None):
-            rest.remove(part)
-            run.append(part)
+        rest = [*filter(None, [own]), *sorted(others, key=lambda part: -part.node.started)]
+        run = _ran_together(rest) if rest else []
+        while rest:
+            if _is_the_rest_of(run, group := _ran_together(rest)):
+                run += group
         return run
 
     def _part(self, folder: Path) -> Part | None:
@@ -114,16 +115,32 @@ def parts_under(root: Path) -> list[Path]:
     return sorted(path.parent for path in root.glob(f"{PREFIX}*/{NODE}"))
 
 
-def _belongs(part: Part, run: list[Part]) -> bool:
-    def is_near(other: Part, slack: float) -> bool:
-        ends = (each.node.ended or each.last_heard + slack for each in (part, other))
-        return max(part.node.started, other.node.started) <= min(ends) + slack
+def _ran_together(rest: list[Part]) -> list[Part]:
+    """Takes the first from `rest`, and those whose times overlap with its."""
+    group = [rest.pop(0)]
+    for member in group:  # which grows
+        for part in [part for part in rest if _are_near(part, member, 0)]:
+            if not (part.ranks and part.ranks & _ranks_in(group)):
+                rest[:] = (each for each in rest if each is not part)
+                group.append(part)
+    return group
 
-    taken = set().union(*(other.ranks for other in run))
-    if part.ranks & taken:
-        return False
-    is_a_peer = bool(part.ranks and taken) or all(part.node.machine != other.node.machine for other in run)
-    return any(is_near(other, _LATE if is_a_peer and (part.ranks or taken) else 0) for other in run)
+
+def _is_the_rest_of(run: list[Part], group: list[Part]) -> bool:
+    """One node may fail before another has started. A group is taken whole: half an earlier run would fit."""
+    ours, theirs = _ranks_in(run), _ranks_in(group)
+    is_elsewhere = {part.node.machine for part in run}.isdisjoint(part.node.machine for part in group)
+    are_peers = bool(ours and theirs) or (is_elsewhere and bool(ours or theirs))
+    return are_peers and not ours & theirs and any(_are_near(a, b, _LATE) for a in run for b in group)
+
+
+def _are_near(one: Part, other: Part, slack: float) -> bool:
+    ends = (each.node.ended or each.last_heard + slack for each in (one, other))
+    return max(one.node.started, other.node.started) <= min(ends) + slack
+
+
+def _ranks_in(parts: list[Part]) -> set[int | None]:
+    return set().union(*(part.ranks for part in parts))
 
 
 def _add_exits(processes: list[Process], node: Node) -> None:

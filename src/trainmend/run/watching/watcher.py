@@ -28,6 +28,7 @@ class Audience(Protocol):
     def hung(self, parts: Sequence[Part]) -> None: ...
     def resumed(self, seconds: float) -> None: ...
     def blinded(self) -> None: ...
+    def unwatched(self) -> None: ...
 
 
 class Watcher:
@@ -42,6 +43,7 @@ class Watcher:
         self._has_trained = False
         self._least = max(station.hang_after or LEAST, _PAUSE)  # no shorter pause is a hang
         self._read_others = 0.0
+        self._searched, self._had_unwatched = self._looked, False
         self._patiences: deque[float] = deque(maxlen=_GLIMPSES)
 
     def keep_watch(self, is_over: Callable[[float], bool]) -> None:
@@ -61,6 +63,7 @@ class Watcher:
         own = self._reader.own_part(self._station.folder, self._node)
         self._sight(own.processes)
         self._audience.heard(own.processes)
+        self._mention_the_unwatched(own.processes)
         is_visible = self._station.publish() and not any(map(self._cannot_write, own.processes))
         pause = self._pause_of([own]) if is_visible else 0.0
         parts = [own]
@@ -76,6 +79,17 @@ class Watcher:
             self._audience.blinded()
         self._judge(parts, pause)
         self._looked = time.monotonic()
+
+    def _mention_the_unwatched(self, processes: list[Process]) -> None:
+        """If one is found twice running. A script may also run a few for a moment."""
+        if time.monotonic() - self._searched < self._least or any(
+            each.record.framework for each in processes
+        ):
+            return
+        had, self._had_unwatched = self._had_unwatched, self._tree.has_unwatched_python()
+        self._searched = time.monotonic()
+        if had and self._had_unwatched:
+            self._audience.unwatched()
 
     def _sight(self, processes: list[Process]) -> None:
         node = self._node
