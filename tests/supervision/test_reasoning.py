@@ -91,7 +91,7 @@ def at(mark, **known):
 
 
 def on_gpu(mark, calls, **known):
-    return at(mark, **{"device": "cuda", "computing": True, "collectives": calls} | known)
+    return at(mark, **{"device": "cuda", "computing": True, "groups": {"0/0/cuda:nccl": calls}} | known)
 
 
 def ended(process, status, when):
@@ -180,6 +180,12 @@ def test_a_majority_decides(odd, usual, words):
 
 def test_a_lone_receiver_waits_for_the_rank_that_it_names():
     check(answer(at("epoch"), at("recv"), at("epoch"), at("epoch")), MISMATCH, 2)
+
+
+def test_a_deadlock_in_a_subgroup_is_between_its_members():
+    outside = at("epoch", groups={"all": 6, "first": 6})
+    waiter, skipper = at("mean", groups={"all": 5, "second": 6}), at("epoch", groups={"all": 6, "second": 5})
+    check(answer(outside, outside, waiter, skipper), MISMATCH, 3)
 
 
 def test_ranks_in_one_call_suggest_the_link():

@@ -39,7 +39,7 @@ class Post:
     samples: Callable[[], Samples | None] = lambda: None  # the batch being loaded, or else in use
     live_tensors: Callable[[], Sequence[LiveTensors]] = tuple
     membership: Callable[[], tuple[int, int] | None] = lambda: None  # rank and world size, once joined
-    collectives: Callable[[], int] = int  # how many this process has begun
+    collectives: Callable[[], dict[str, int]] = dict  # how many it has begun, by process group
 
     failed_in: Sequence[FrameType] = ()  # the traceback's frames, while `live_tensors` is being asked
 

@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -88,6 +88,7 @@ class Record:
     backwards: int = 0
     batches: int = 0
     collectives: int = 0
+    groups: dict[str, int] = field(default_factory=dict)  # the same by process group, while those exist
     epoch_length: int | None = None
 
     still: float = 0.0  # seconds without progress. The next four are known only once there are some.

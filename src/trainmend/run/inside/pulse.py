@@ -40,7 +40,8 @@ class Pulse:
     def count_collectives(self) -> None:
         if not self._journal.is_a_copy:
             record = self._journal.record
-            record.collectives = max(record.collectives, ask(self._post.collectives) or 0)
+            record.groups = ask(self._post.collectives) or {}
+            record.collectives = max(record.collectives, sum(record.groups.values()))
 
     def _beat(self) -> None:
         record = self._journal.record

@@ -110,7 +110,7 @@ def _rank(
         is_counted=None if record.framework is None else record.framework in WATCHED,
         forwards=record.forwards if is_exact else None,
         batches=record.batches,
-        groups=_groups(record) if is_exact else {},
+        groups=record.groups if is_exact else {},
         epoch_length=record.epoch_length,
         samples=record.samples,
         failed_at=failure.at if failure else record.ended,
@@ -124,11 +124,6 @@ def _rank(
         oom_killed=process.oom_killed,
         memory=process.memory,
     )
-
-
-def _groups(record: Record) -> dict[str, int]:
-    """A record has one count for all its process groups."""
-    return {"nccl": record.collectives} if record.device == "cuda" and record.collectives else {}
 
 
 def _is_printing(process: Process) -> bool:

@@ -18,7 +18,11 @@ def _membership() -> tuple[int, int] | None:
     return torch.distributed.get_rank(), torch.distributed.get_world_size()
 
 
-def _collectives() -> int:
+def _collectives() -> dict[str, int]:
     """The process groups count for themselves, so DDP's own calls are included and none is wrapped."""
-    groups: list[Any] = list(torch.distributed.distributed_c10d._world.pg_map)
-    return sum(group._get_sequence_number_for_group() for group in groups)
+    world: Any = torch.distributed.distributed_c10d._world
+    counts = {}
+    for group, name in list(world.pg_names.items()):
+        first = next(iter(world.pg_group_ranks[group]))  # the parts of a split group may share a name
+        counts[f"{name}/{first}/{world.pg_backend_config[group]}"] = group._get_sequence_number_for_group()
+    return counts
