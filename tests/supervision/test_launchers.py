@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from run.launching import ENVIRONMENT, RUN, reported, run, script
 from supervision.injecting import CAUSES, JOBS, free_ports
-from supervision.launchers import JOB, PYTHON, STOP, faulty, launch, torchrun
+from supervision.launchers import CONTAINER, JOB, PYTHON, STOP, faulty, launch, torchrun
 from supervision.processes import Marked, wait_until
 
 import trainmend
@@ -193,3 +193,11 @@ def test_a_node_of_the_last_run_does_not_stand_in_for_one_that_is_missing(tmp_pa
     assert latest() == {early}
     late = stored(tmp_path, "b", 1, 230, 240)
     assert latest() == {early, late}
+
+
+def test_a_process_in_a_container_is_asked_for_its_stack_from_outside(tmp_path):
+    if subprocess.run(["env", *CONTAINER, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to make namespaces")
+    job = script(tmp_path, "import ctypes, time\ntime.sleep(1)\nctypes.PyDLL(None).sleep(600)")
+    done, report = reported(tmp_path, "--hang-after", 2, "--on-hang", "stop", "--", *CONTAINER, PYTHON, job)
+    assert (done.returncode, report["location"]["line"]) == (HUNG, 3)

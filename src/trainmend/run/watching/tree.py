@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from trainmend.run.inside.dumps import REQUEST
-from trainmend.run.records import ORDERS, Record, Stack
+from trainmend.run.records import ORDERS, Record, Stack, this_machine
 from trainmend.run.stored import dumps
 
 _BUSY = 0.05  # of a core
@@ -20,15 +20,22 @@ _CLOCKS_DIFFER = 2  # seconds: the time at which a process began is reckoned fro
 class Tree:
     def __init__(self, job: int, orders: str) -> None:
         self._job, self._orders = job, orders
+        self._machine = this_machine()
         self._known: dict[str, psutil.Process | None] = {}
         self._spent: dict[int, tuple[float, float]] = {}
+
+    def can_see(self, record: Record) -> bool:
+        """It is on this machine, perhaps in a container that the job started."""
+        return record.machine == self._machine or bool(self.find(record) or self._known[record.name])
 
     def find(self, record: Record) -> psutil.Process | None:
         """None once it is gone."""
         with contextlib.suppress(psutil.Error):
             if record.name not in self._known:
                 self._known[record.name] = None
-                if (found := psutil.Process(record.pid)).create_time() < record.started + _CLOCKS_DIFFER:
+                if record.machine != self._machine:
+                    self._known[record.name] = self._in_a_container(record)
+                elif (found := psutil.Process(record.pid)).create_time() < record.started + _CLOCKS_DIFFER:
                     self._known[record.name] = found
             if (process := self._known[record.name]) and _is_alive(process):
                 return process
@@ -60,15 +67,16 @@ class Tree:
 
     def is_mute(self, record: Record) -> bool:
         """It runs, but cannot write its record: see `inside/pulse.py`."""
-        return _has_request(record.pid, record.our_thread, "SigBlk:")
+        process = self.find(record)
+        return bool(process and _has_request(process.pid, _our_thread(process, record), "SigBlk:"))
 
     def ask_for_stacks(self, record: Record, path: Path) -> tuple[Stack, ...]:
         """The signal goes to our own thread in that process, so it interrupts no call of the job's."""
         with contextlib.suppress(OSError):
-            if REQUEST and _has_request(record.pid, record.pid, "SigCgt:"):
+            process = self.find(record)
+            if REQUEST and process and _has_request(process.pid, process.pid, "SigCgt:"):
                 start = path.stat().st_size
-                is_there = Path(f"/proc/{record.pid}/task/{record.our_thread}").exists()
-                os.kill(record.our_thread if is_there else record.pid, REQUEST)
+                os.kill(_our_thread(process, record) or process.pid, REQUEST)
                 time.sleep(0.2)
                 return dumps.threads_in(dumps.read(path, start))
         return ()
@@ -89,6 +97,14 @@ class Tree:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
             time.sleep(0.05)
+
+    def _in_a_container(self, record: Record) -> psutil.Process | None:
+        """Numbers repeat from one container to the next, but each process keeps files of its own open."""
+        for process in (each for each in self._descendants() if _own_number(each.pid) == record.pid):
+            with contextlib.suppress(psutil.Error):
+                if any(Path(file.path).stem == record.name for file in process.open_files()):
+                    return process
+        return None
 
     def _descendants(self) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):
@@ -117,9 +133,16 @@ def _has_request(pid: int, thread: int, mask: str) -> bool:
     return bool(REQUEST and signals and int(signals, 16) >> (REQUEST - 1) & 1)
 
 
-def _own_number(pid: int) -> int:
-    """In a container, a process knows itself by another."""
-    return int(_status(pid, pid, "NSpid:") or pid)
+def _our_thread(process: psutil.Process, record: Record) -> int:
+    """By the number that it has out here. 0 if it is not there."""
+    with contextlib.suppress(psutil.Error):
+        return next((each.id for each in process.threads() if _own_number(each.id) == record.our_thread), 0)
+    return 0
+
+
+def _own_number(task: int) -> int:
+    """In a container, a process or a thread knows itself by another."""
+    return int(_status(task, task, "NSpid:") or task)
 
 
 def _status(pid: int, thread: int, field: str) -> str:

@@ -95,7 +95,7 @@ class Watcher:
         node = self._node
         for process in processes:
             record, sighting = process.record, process.sighting
-            if record.machine != node.machine or sighting.gone or record.ended:
+            if sighting.gone or record.ended or not self._tree.can_see(record):
                 continue
             if not (found := self._tree.find(record)):
                 sighting = Sighting(gone=time.time())
@@ -170,7 +170,7 @@ class Watcher:
         """False if one of them is on the move, or if none answers: it may be our thread that is stuck."""
         for process in own.processes:
             record, sighting = process.record, process.sighting
-            can_answer = record.machine == self._node.machine and not (sighting.suspended or process.gone_at)
+            can_answer = not (sighting.suspended or process.gone_at)
             if process.silent and record.our_thread and can_answer and self._tree.find(record):
                 path = own.folder / f"{record.name}{ASKED}"
                 answers = [self._tree.ask_for_stacks(record, path) for _ in range(_ASKINGS)]
