@@ -66,8 +66,11 @@ def test_a_much_larger_input_is_watched_once(job, wrap):
     assert job.steps(2, rows=40_000, call=lambda model, x: model(wrap(x))) == [True, False]
 
 
-def test_changing_which_layers_train_is_watched_once(job):
+def test_unfreezing_a_layer_is_watched_once(job):
+    job = Job(job.device)
     job.model.layers[0].requires_grad_(False)
+    assert job.steps(6)[-3:] == [False, False, False]
+    job.model.requires_grad_(True)
     assert job.steps(2) == [True, False]
 
 

@@ -32,10 +32,12 @@ class Gate:
         self._switch = switch
         self._fast = fast
         self._watch = Watch(engine, switch)
+        self._routine = self._watch.routine
         self._thread: int | None = get_ident()
         self._inside = False  # a module's call, or a backward pass
         self._updating = False
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._latest_optimizer: Callable[[], Optimizer | None] = lambda: None
         hide_from_compiler(
             self._enter, self._resume, self._backward_ended, self.before_update, self.after_update
         )
@@ -80,7 +82,10 @@ class Gate:
                     return real(*args, **kwargs)
                 self._inside = True
                 try:
-                    with self._thread_for_backward():
+                    if self._switch.on:
+                        with self._thread_for_backward():
+                            result = real(*args, **kwargs)
+                    else:
                         result = real(*args, **kwargs)
                 finally:
                     self._inside = False
@@ -96,6 +101,9 @@ class Gate:
     def before_update(self, optimizer: Optimizer, *_: object) -> None:
         if not is_dynamo_compiling() and get_ident() == self._thread and not in_backward():
             self._updating = True
+            if self._routine.until and self._latest_optimizer() is optimizer:
+                return
+            self._latest_optimizer = weakref.ref(optimizer)
             if optimizer not in self._optimizers:
                 self._optimizers.add(optimizer)
                 if self._engine.meet(optimizer):
@@ -115,7 +123,8 @@ class Gate:
                 switch.turn(False)
         elif is_grad_enabled():
             try:
-                self._watch.calling(module, args, kwargs)
+                if not self._routine.knows(module, args, kwargs):
+                    self._watch.calling(module, args, kwargs)
             except Exception as error:
                 engine.survive(error)
         elif switch.on and engine.session and engine.session.idle and switch.is_free():  # validation
@@ -129,7 +138,7 @@ class Gate:
     def _thread_for_backward(self) -> contextlib.AbstractContextManager[object]:
         """cuDNN's choice of kernels is kept by thread: in autograd's own, a replay might get another."""
         session = self._engine.session
-        if self._switch.on and session and session.device.type == "cuda" and session.may_replay:
+        if session and session.device.type == "cuda" and session.may_replay:
             return set_multithreading_enabled(False)
         return contextlib.nullcontext()
 

@@ -1,6 +1,7 @@
 """What can be told cheaply, as a model is called, about how much memory the call will take."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import filterfalse
 from typing import Any
 
 import torch
@@ -39,6 +40,7 @@ class Model:
     """One of the job's outermost modules."""
 
     def __init__(self, module: Module) -> None:
+        self.frozen: list[Tensor] = []  # when its condition was last asked for
         self.reread(module)
 
     def reread(self, module: Module) -> None:
@@ -46,11 +48,12 @@ class Model:
 
     def close(self) -> None:
         """The module is gone, and its weights must be free to go."""
-        self._weights = []
+        self._weights = self.frozen = []
 
     def condition(self, module: Module) -> Hashable:
         """All else that its memory depends on. Unfreezing layers, for one, makes them save their inputs."""
-        trained = sum(map(requires_grad, self._weights))
+        self.frozen = list(filterfalse(requires_grad, self._weights))
+        trained = len(self._weights) - len(self.frozen)
         return self, module.training, trained, torch._C._is_any_autocast_enabled()
 
 

@@ -12,18 +12,15 @@ from trainmend.frameworks.torch.engine import Engine, Unsupported
 from trainmend.frameworks.torch.inputs import Model, shapes_in, sharder_of
 from trainmend.frameworks.torch.modes import Switch
 from trainmend.frameworks.torch.operators import any_requires_grad, tensors_in
+from trainmend.frameworks.torch.phases import is_fake
+from trainmend.frameworks.torch.routine import Routine
 from trainmend.frameworks.torch.session import Session
 from trainmend.memory.envelope import Envelope
 
 _C: Any = torch._C
-_CHECKS_SHARE = 0.002  # of the job's time, for reading the meter and the models while asleep
+_CHECKS_SHARE = 0.001  # of the job's time, for reading the meter and the models while asleep
 # How many times over a pass must fit, to let malloc hoard, and to let its graph change unwatched.
 _ROOM_TO_HOARD, _ROOM_TO_CHANGE = 4, 2
-
-
-def _is_fake() -> bool:
-    """As under torch.export, where shapes may be symbols."""
-    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
 
 
 class Watch:
@@ -31,6 +28,7 @@ class Watch:
         self._engine = engine
         self._switch = switch
         self._envelope = Envelope()
+        self.routine = Routine()
         self._models: dict[int, Model] = {}
         self._callers: dict[int, Hashable] = {}  # in this pass
         self._ended = True
@@ -43,7 +41,7 @@ class Watch:
 
     def calling(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """The job is calling one of its outermost modules, with gradients on."""
-        if _C._get_tracing_state() or (_C._len_torch_dispatch_stack() > self._switch.on and _is_fake()):
+        if _C._get_tracing_state() or (_C._len_torch_dispatch_stack() > self._switch.on and is_fake()):
             return
         weightless = id(module) not in self._models and next(module.parameters(), None) is None
         if weightless and not any_requires_grad(tensors_in((args, list(kwargs.values())))):
@@ -59,19 +57,27 @@ class Watch:
                 self._wake()
         elif self._envelope.calls == 1:
             self._sleep(expected)
+        if self._switch.on or expected > self._room or (weightless and module._modules):
+            self.routine.forget()  # the last: nothing tells us when its id is free for another
+        else:
+            self.routine.learn(module, caller, shapes, [] if weightless else self._models[id(module)].frozen)
 
     def pass_ended(self) -> None:
         self._ended = True
+        self.routine.made.clear()
 
     def expect_change(self, changing: bool) -> None:
         """While `--fast` tries other graphs, only a job with room to spare may go unwatched."""
         if not changing and self._caution > 1:
             self.distrust()
+        if changing:
+            self.routine.forget()
         self._caution = _ROOM_TO_CHANGE if changing else 1
 
     def distrust(self) -> None:
         """Something has changed that the inputs do not show."""
         self._envelope.forget()
+        self.routine.forget()
         self._watched = False
         self._next_check = 0.0
 
@@ -84,9 +90,11 @@ class Watch:
         self._callers.clear()
         self._ended = self._watched = False
         self._session = session
+        for call in self.routine.made:  # the pass began as usual
+            self._envelope.expect(call.caller, call.shapes)
         if session is None:
             self._room = 0
-        elif self._switch.on or time.perf_counter() > self._next_check:
+        elif self._switch.on or (time.perf_counter() > self._next_check and not self.routine.made):
             start, budget = time.perf_counter(), session.budget
             if not self._switch.on:
                 budget.start_pass()
@@ -98,6 +106,9 @@ class Watch:
             self._room = budget.usable - self._base if budget.judged else 0
             session.unaided = 0
             self._next_check = start + (time.perf_counter() - start) / _CHECKS_SHARE
+            self.routine.forget(until=self._next_check)
+        elif not self.routine.until:
+            self.routine.forget(until=self._next_check)
 
     def _meet(self, module: Module) -> Hashable:
         key = id(module)
@@ -111,6 +122,7 @@ class Watch:
 
     def _part(self, key: int) -> None:
         self._callers.pop(key, None)
+        self.routine.forget()
         self._models.pop(key).close()
 
     def _wake(self) -> None:
