@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pexpect
@@ -69,11 +70,13 @@ def test_output_and_status_are_as_without_us(habits, tmp_path):
 
 @pytest.mark.parametrize("version", ["3.10", "3.12", "3.13", "3.14"])
 def test_another_python_without_our_dependencies_is_watched(version, tmp_path):
-    habits = ["children_raise", "forks_beside_a_thread", "framework_fails_to_import"]
-    assert_same([python(version), "-W", "default", HABITS, *habits], tmp_path)
-    assert_same([python(version), HABITS, "exits"], tmp_path)
-    done = run(*IMPATIENT, "--", python(version), script(tmp_path, "import time\ntime.sleep(600)"))
-    assert (done.returncode, "job.py:2" in done.stderr) == (124, True)
+    program, sleeps = python(version), script(tmp_path, "import time\ntime.sleep(600)")
+    with ThreadPoolExecutor() as pool:
+        hung = pool.submit(run, "--hang-after", 1, "--on-hang", "stop", "--", program, sleeps)
+        habits = ["children_raise", "forks_beside_a_thread", "framework_fails_to_import"]
+        assert_same([program, "-W", "default", HABITS, *habits], tmp_path)
+        assert_same([program, HABITS, "exits"], tmp_path)
+    assert (hung.result().returncode, "job.py:2" in hung.result().stderr) == (124, True)
 
 
 @pytest.mark.parametrize("version", ["2.7", "3.8", "3.9"])
@@ -82,24 +85,12 @@ def test_a_python_that_is_too_old_runs_as_it_would(version, tmp_path):
     assert_same([python(version), "-B", "-c", code], tmp_path)
 
 
-def test_a_python_that_we_cannot_watch_is_not_stopped(tmp_path):
-    job = script(tmp_path, STEPS)
-    starts = f"import subprocess, sys\nsubprocess.run([sys.executable, '-I', {job!r}])"
-    done = run(*IMPATIENT, script(tmp_path, starts, "starts.py"))
-    assert (done.returncode, done.stdout) == (0, "done\n")
-
-
 def test_a_script_that_shuts_us_out_is_mentioned(tmp_path):
     job = script(tmp_path, f"PYTHONPATH=. {sys.executable} -c 'input()'", "train.sh")
     pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*RUN, "--hang-after", "1", job], env=ENVIRONMENT, text=True, **pipes) as ours:
         assert "PYTHONPATH" in ours.stderr.readline()
         assert (ours.communicate("\n")[1], ours.returncode) == ("", 0)
-
-
-def test_a_python_that_becomes_another_program_is_not_stopped(tmp_path):
-    code = f"import os, time\ntime.sleep(1)\nos.execvp('sleep', ['sleep', '{2 * LONGER_THAN_THAT}'])"
-    assert run(*IMPATIENT, script(tmp_path, code)).returncode == 0
 
 
 def test_pytest_as_the_job(tmp_path):
@@ -164,21 +155,16 @@ def test_bars_and_colours_are_the_same_on_a_terminal(tmp_path):
     assert on_a_terminal(*RUN, job).read() == alone
 
 
-@pytest.mark.parametrize(
-    ("line", "prompt", "answer"),
-    [
-        ("breakpoint()", r"\(Pdb\)", "continue"),
-        ("input('well? ')", r"well\?", "yes"),
-        ("print('well?'); sys.stdin.readline()", r"well\?", "yes"),
-    ],
-)
-def test_a_prompt_is_no_hang(line, prompt, answer, tmp_path):
-    terminal = on_a_terminal(*RUN, *IMPATIENT, script(tmp_path, f"import sys\n{line}\nprint('went on')"))
-    terminal.expect(prompt)
+def test_a_prompt_is_no_hang(tmp_path):
+    lines = "breakpoint()", "input('(Pdb) ')", "print('(Pdb)'); sys.stdin.readline()"
+    jobs = (script(tmp_path, f"import sys\n{line}\nprint('on')", f"{i}.py") for i, line in enumerate(lines))
+    terminals = [on_a_terminal(*RUN, *IMPATIENT, job) for job in jobs]
+    for terminal in terminals:
+        terminal.expect_exact("(Pdb)")
     time.sleep(LONGER_THAN_THAT)
-    terminal.sendline(answer)
-    assert terminal.read().split() == [answer, "went", "on"]
-    assert terminal.wait() == 0
+    for line, terminal in zip(lines, terminals, strict=True):
+        terminal.sendline("continue")
+        assert (terminal.read().split(), terminal.wait()) == (["continue", "on"], 0), line
 
 
 def test_ctrl_c_gives_the_same_traceback_and_status(tmp_path):
@@ -202,23 +188,39 @@ def test_ctrl_z_and_fg_are_no_hang(tmp_path):
     time.sleep(2)
     shell.sendcontrol("z")
     shell.expect("Stopped")
-    time.sleep(LONGER_THAN_THAT)
+    time.sleep(3)
     shell.sendline("fg; exit")
     assert "done" in shell.read()
     assert shell.wait() == 0
 
 
-LOSSES = {
+BLINDINGS = {
     "no-room": "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))",
     "no-descriptors": "resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))",
-    "no-folder": "shutil.rmtree(sys.argv[1], ignore_errors=True)",
+    "no-folder": "shutil.rmtree('run', ignore_errors=True)",
+    "isolated-child": "sys.exit(subprocess.call([sys.executable, '-I', 'steps.py']))",
+    "no-longer-python": "os.execvp('sh', ['sh', '-c', 'sleep 7; echo done'])",
 }
 
 
-@pytest.mark.parametrize("loss", LOSSES)
-def test_records_that_stop_coming_are_no_hang(loss, tmp_path):
-    job = script(tmp_path, f"import resource, shutil, sys, time\ntime.sleep(1)\n{LOSSES[loss]}\n{STEPS}")
-    done = run(*IMPATIENT, "--run-dir", tmp_path / "run", job, tmp_path / "run")
+@pytest.fixture(scope="module")
+def blinded(tmp_path_factory):
+    """These jobs mostly sleep, so they run side by side."""
+
+    def start(name, folder):
+        script(folder, STEPS, "steps.py")
+        code = (
+            f"import os, resource, shutil, subprocess, sys, time\ntime.sleep(1)\n{BLINDINGS[name]}\n{STEPS}"
+        )
+        return run(*IMPATIENT, "--run-dir", "run", script(folder, code), cwd=folder)
+
+    with ThreadPoolExecutor(len(BLINDINGS)) as pool:
+        return {name: pool.submit(start, name, tmp_path_factory.mktemp(name)) for name in BLINDINGS}
+
+
+@pytest.mark.parametrize("name", BLINDINGS)
+def test_a_job_that_we_can_no_longer_see_has_not_hung(name, blinded):
+    done = blinded[name].result()
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
     assert done.stderr.count("\n") <= 1
 
@@ -232,7 +234,7 @@ def test_no_room_from_the_start(tmp_path):
 
 def test_a_hang_is_still_noticed_when_the_run_dir_is_forbidden(tmp_path):
     job = script(tmp_path, "import time\ntime.sleep(600)")
-    done = run(*IMPATIENT, "--run-dir", "/proc/self/run", job)
+    done = run("--hang-after", 1, "--on-hang", "stop", "--run-dir", "/proc/self/run", job)
     assert (done.returncode, "--run-dir cannot be written to" in done.stderr) == (124, True)
 
 

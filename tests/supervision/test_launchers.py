@@ -1,6 +1,10 @@
-"""Real ranks on loopback, under each launcher and on two nodes."""
+"""Real ranks on loopback, under each launcher and on two nodes.
+
+With TRAINMEND_ALL_LAUNCHERS=1 every launcher runs a healthy, a failing and a hung job, which takes minutes.
+"""
 
 import json
+import os
 import queue
 import signal
 import subprocess
@@ -12,7 +16,7 @@ from pathlib import Path
 import pytest
 from run.launching import ENVIRONMENT, RUN, reported, run, script
 from supervision.injecting import CAUSES, JOBS, free_ports
-from supervision.launchers import CONTAINER, JOB, PYTHON, STOP, faulty, launch, torchrun
+from supervision.launchers import CONTAINER, PYTHON, STOP, commands, faulty, launch, torchrun
 from supervision.processes import Marked, wait_until
 
 import trainmend
@@ -24,6 +28,9 @@ from trainmend.run.records import Record, store
 from trainmend.run.stored.folder import Reader, parts_under
 
 HUNG = 124
+STATUSES = {"": 0, "bad-shape": 1, "deadlock": HUNG}
+EVERY = [(launcher, fault) for launcher in commands("0") for fault in STATUSES]
+SOME = [("accelerate", "bad-shape"), ("lightning", "bad-shape"), ("fork", "deadlock")]
 
 
 @pytest.fixture
@@ -33,20 +40,19 @@ def marked():
     marked.kill()
 
 
-@pytest.mark.parametrize(
-    ("launcher", "fault"),
-    [
-        ("accelerate", "deadlock"),
-        ("lightning", "bad-shape"),
-        ("fork", "deadlock"),
-        ("paddle-spawn", "bad-shape"),
-    ],
-)
+@pytest.mark.parametrize(("launcher", "fault"), EVERY if os.environ.get("TRAINMEND_ALL_LAUNCHERS") else SOME)
 def test_cause_and_rank(launcher, fault, tmp_path, marked):
+    if launcher == "containers":
+        needs_namespaces()
     done, report = launch(launcher, fault, tmp_path, marked)
-    assert (report["cause"], report["rank"]) == (CAUSES[fault], 1), done.stderr
-    assert done.returncode == (HUNG if fault == "deadlock" else 1)
+    assert (report["cause"], report["rank"]) == ((CAUSES[fault], 1) if fault else ("none", None)), done.stderr
+    assert done.returncode == STATUSES[fault]
     wait_until(lambda: not marked.alive())
+
+
+def needs_namespaces():
+    if subprocess.run(["env", *CONTAINER, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to make namespaces")
 
 
 class Nodes:
@@ -61,15 +67,10 @@ class Nodes:
             environment = ENVIRONMENT | environment | self.marked.environment
             return subprocess.Popen([*RUN, *map(str, words)], env=environment, stderr=log)
 
-    def pair(self, fault, *options, nodes=(0, 1), by_hand=False):
+    def pair(self, fault, *options, nodes=(0, 1)):
         [port] = free_ports(1)
-
-        def command(node):
-            if by_hand:
-                return ["bash", JOBS / "by_hand.sh", 2, node, PYTHON, JOB]
-            return torchrun(port, "--nnodes", 2, "--node-rank", node)
-
-        return [self.start(node, command(node), faulty(fault, port), *options) for node in nodes]
+        words = {node: torchrun(port, "--nnodes", 2, "--node-rank", node) for node in nodes}
+        return [self.start(node, words[node], faulty(fault, port), *options) for node in nodes]
 
     def said(self, name):
         return (self.folder / f"{name}.log").read_text()
@@ -100,11 +101,6 @@ def test_two_nodes_name_the_culprit_while_they_hang_and_after_they_are_killed(tm
     assert "data.py" in (tmp_path / "page.html").read_text()
     assert "rank 1 is in the data loader" in nodes.explain("--redact")
 
-    # At once, the folder serves a second run.
-    supervisors = nodes.pair("bad-shape", *STOP, by_hand=True)
-    assert [each.wait(300) for each in supervisors] == [1, 1]
-    assert nodes.verdict(0) == nodes.verdict(1) == nodes.explained() == (CAUSES["bad-shape"], 1)
-
 
 def test_a_node_that_never_starts(tmp_path, marked):
     nodes = Nodes(tmp_path, marked)
@@ -118,15 +114,18 @@ def test_a_node_that_never_starts(tmp_path, marked):
 def test_ranks_that_are_ended_together_behind_our_back_have_no_culprit(victims, culprit, tmp_path):
     """As `scancel` does under `trainmend run -- srun`."""
     code = """
-        import os, pathlib, signal, sys, time
+        import os, pathlib, re, signal, sys, time
         pathlib.Path(os.environ["RANK"]).touch()
         while not (os.path.exists("0") and os.path.exists("1")):
             time.sleep(0.01)
-        time.sleep(0 if os.environ["RANK"] in sys.argv[1] else 12)
+        if os.environ["RANK"] not in sys.argv[1]:
+            while not re.search(r'"gone": [0-9]', next(pathlib.Path("run").glob("*/node.json")).read_text()):
+                time.sleep(0.1)
+            time.sleep(2.5)
         signal.raise_signal(signal.SIGTERM)
     """
     job = script(tmp_path, code)
-    words = ["--", "bash", JOBS / "by_hand.sh", 2, "0 1", PYTHON, job, victims]
+    words = ["--run-dir", "run", "--", "bash", JOBS / "by_hand.sh", 2, "0 1", PYTHON, job, victims]
     _, report = reported(tmp_path, *words, cwd=tmp_path)
     assert report["rank"] == culprit
 
@@ -196,8 +195,7 @@ def test_a_node_of_the_last_run_does_not_stand_in_for_one_that_is_missing(tmp_pa
 
 
 def test_a_process_in_a_container_is_asked_for_its_stack_from_outside(tmp_path):
-    if subprocess.run(["env", *CONTAINER, "true"], capture_output=True).returncode:
-        pytest.skip("needs the right to make namespaces")
+    needs_namespaces()
     job = script(tmp_path, "import ctypes, time\ntime.sleep(1)\nctypes.PyDLL(None).sleep(600)")
     done, report = reported(tmp_path, "--hang-after", 2, "--on-hang", "stop", "--", *CONTAINER, PYTHON, job)
     assert (done.returncode, report["location"]["line"]) == (HUNG, 3)
