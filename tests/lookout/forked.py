@@ -13,7 +13,7 @@ import types
 from pathlib import Path
 
 from trainmend.lookout.post import Post
-from trainmend.lookout.scene import scene_of
+from trainmend.lookout.scene.capture import scene_of
 
 
 @dataclasses.dataclass

@@ -8,12 +8,12 @@ import time
 import pytest
 
 from trainmend.language import Text
-from trainmend.lookout import machine_gpus, waiting
 from trainmend.lookout.entrance import Entrance
-from trainmend.lookout.idle_gpu import Build, IdleGpu, reason_for
-from trainmend.lookout.losses import Losses
 from trainmend.lookout.post import Post
-from trainmend.lookout.waiting import Step, loaders_share, readers_share
+from trainmend.lookout.steps import machine_gpus, waiting
+from trainmend.lookout.steps.idle_gpu import Build, IdleGpu, reason_for
+from trainmend.lookout.steps.losses import Losses
+from trainmend.lookout.steps.waiting import Step, loaders_share, readers_share
 
 BUILD = Build("PyTorch 9", "12.8", Text("move()", "move()"), lambda: False)
 

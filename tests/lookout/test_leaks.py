@@ -8,7 +8,7 @@ from lookout import leak_jobs as jobs
 from lookout.forked import run_all
 from run.launching import reported, script
 
-from trainmend.lookout.growth import Trend
+from trainmend.lookout.leaks.growth import Trend
 from trainmend.sizes import MIB
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the host's memory is read on Linux only")

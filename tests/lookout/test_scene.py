@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from trainmend.lookout.post import Post
-from trainmend.lookout.scene import scene_of
+from trainmend.lookout.scene.capture import scene_of
 from trainmend.observed import LiveTensors, Samples
 
 

@@ -11,7 +11,7 @@ from lookout import scene_jobs as jobs
 from lookout.forked import run_all
 from run.launching import reported, script
 
-from trainmend.lookout.card_users import Card, others, users_of
+from trainmend.lookout.scene.card_users import Card, others, users_of
 from trainmend.observed import CardUser
 from trainmend.sizes import GIB, MIB
 

@@ -1,27 +1,27 @@
 """Our own threads inside the job."""
 
-import _thread
 import gc
 import operator
 import os
 import signal
 import sys
 import threading
+from _thread import get_ident, start_new_thread  # by name, since gevent replaces them
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
-def start_unseen(function: Callable[[], None]) -> None:
+def start_unseen(function: Callable[[], None], hears: int | None = None) -> None:
     """In a thread that `threading` does not list, and that takes none of the job's signals."""
     if not hasattr(signal, "pthread_sigmask"):
-        _thread.start_new_thread(function, ())
+        start_new_thread(function, ())
         return
-    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
+    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, hears}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
     try:
-        _thread.start_new_thread(function, ())
+        start_new_thread(function, ())
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
@@ -38,7 +38,7 @@ def of_other_threads(question: Callable[[], dict[int, T]]) -> dict[int, T]:
         # A collection inside the call can deadlock (CPython 106883). `map` makes all three calls without
         # letting another thread run, so the job never finds its collector off.
         _, answers, _ = map(operator.methodcaller("__call__"), (gc.disable, question, gc.enable))
-    answers.pop(threading.get_ident(), None)
+    answers.pop(get_ident(), None)
     return answers
 
 

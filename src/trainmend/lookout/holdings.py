@@ -4,8 +4,8 @@ import contextlib
 import mmap
 import os
 
-from trainmend.lookout.leaks import LeakWatch
-from trainmend.lookout.library import Library
+from trainmend.lookout.leaks.watch import LeakWatch
+from trainmend.lookout.objects.library import Library
 from trainmend.lookout.post import Post
 from trainmend.observed import CardUser, LiveTensors
 from trainmend.sizes import MIB
@@ -26,12 +26,12 @@ class Holdings:
 
     def __call__(self) -> list[LiveTensors]:
         self.release_reserve()
-        from trainmend.lookout import inventory
+        from trainmend.lookout.scene import inventory
 
         return inventory.take(self.libraries, self._post.failed_in)
 
     def card_users(self) -> tuple[CardUser, ...]:
-        from trainmend.lookout.card_users import Card, users_of
+        from trainmend.lookout.scene.card_users import Card, users_of
 
         cards = (card for library in self.libraries.values() if (card := library.card()))
         return users_of(next(cards, Card(None, 0, 0)))  # a full card refuses even a context

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from torch.optim.optimizer import Optimizer
 
 from trainmend.frameworks.torch.calls import Block
-from trainmend.frameworks.torch.faults import is_out_of_memory, raised_by_job
+from trainmend.frameworks.torch.faults import is_out_of_memory
 from trainmend.frameworks.torch.links import link_for
 from trainmend.frameworks.torch.operators import Traits, tensors_in
 from trainmend.frameworks.torch.phases import in_backward
@@ -21,6 +21,7 @@ from trainmend.frameworks.torch.session import Session, Step
 from trainmend.frameworks.torch.side_effects import faithful
 from trainmend.frameworks.torch.storages import is_dense
 from trainmend.frameworks.torch.terms import Terms
+from trainmend.lookout.handlers import raised_by_job
 from trainmend.memory.budget import Budget, Listener
 from trainmend.memory.meter import Meter
 

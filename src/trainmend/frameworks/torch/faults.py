@@ -1,8 +1,6 @@
-"""Telling our own faults from the job's, and keeping our frames out of its tracebacks."""
+"""Knowing when memory has run out, and keeping our frames out of its tracebacks."""
 
 import contextlib
-import traceback
-from itertools import pairwise
 from pathlib import Path
 from types import TracebackType
 
@@ -12,19 +10,6 @@ _OURS = str(Path(__file__).parents[2])
 _PLUMBING = (_OURS, torch._ops.__file__, contextlib.__file__)
 # The second is how a convolution ends when the workspace of each of cuDNN's kernels is refused.
 _REFUSALS = ("DefaultCPUAllocator: ", "unable to find an engine")
-
-
-def raised_by_job(error: BaseException) -> bool:
-    """Whether a signal handler of the job's raised it while our code was running.
-
-    A handler is known by its argument: the very frame that it interrupted.
-    """
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for interrupted, frame in pairwise(frames):
-        for value in frame.f_locals.values():
-            if value is interrupted or (type(value) is tuple and any(item is interrupted for item in value)):
-                return True
-    return False
 
 
 def is_out_of_memory(error: BaseException) -> bool:

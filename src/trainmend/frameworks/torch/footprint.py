@@ -10,9 +10,9 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from trainmend.frameworks.torch.calls import map_arguments, map_keywords
-from trainmend.frameworks.torch.faults import raised_by_job
 from trainmend.frameworks.torch.operators import PLAIN_TENSORS, SCALARS, Traits, tensors_in, work
 from trainmend.frameworks.torch.storages import is_dense
+from trainmend.lookout.handlers import raised_by_job
 from trainmend.sizes import MIB
 
 _REMEMBERED = 50_000  # a job whose shapes never repeat must not grow without end

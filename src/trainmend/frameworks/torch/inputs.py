@@ -48,7 +48,7 @@ class Model:
 
     def close(self) -> None:
         """The module is gone, and its weights must be free to go."""
-        self._weights = self.frozen = []
+        self._weights, self.frozen = [], []
 
     def condition(self, module: Module) -> Hashable:
         """All else that its memory depends on. Unfreezing layers, for one, makes them save their inputs."""

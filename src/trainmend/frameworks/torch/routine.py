@@ -24,7 +24,7 @@ class _Call(NamedTuple):
     shapes: Shapes
 
 
-def _key(module: Module, shapes: Shapes) -> Hashable:
+def _key(module: Module, shapes: Shapes) -> tuple[object, ...]:
     """A loss is often built anew at each step, so it is known by its class."""
     who = id(module) if module._modules or module._parameters else type(module)
     return who, module.training, _autocast(), shapes

@@ -41,7 +41,7 @@ def _scene_of(error: BaseException, post: Post) -> Scene:
     """Nothing may be imported after Ctrl-C: any `exec` makes Python forget that it is to die of SIGINT."""
     if isinstance(error, KeyboardInterrupt):
         return Scene()
-    from trainmend.lookout.scene import scene_of
+    from trainmend.lookout.scene.capture import scene_of
 
     return scene_of(error, post)
 

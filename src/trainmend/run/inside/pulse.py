@@ -4,11 +4,10 @@ import contextlib
 import signal
 import sys
 import time
-from _thread import get_native_id, start_new_thread  # by name, since gevent replaces them
-from collections.abc import Callable
+from _thread import get_native_id  # by name, since gevent replaces it
 from time import sleep  # likewise
 
-from trainmend.lookout.background import of_other_threads
+from trainmend.lookout.background import of_other_threads, start_unseen
 from trainmend.lookout.post import Post
 from trainmend.run.inside import stacks
 from trainmend.run.inside.dumps import REQUEST
@@ -26,7 +25,7 @@ class Pulse:
         self._motion = Motion(get_native_id())
         self._shown_mute = False
         with contextlib.suppress(RuntimeError):  # no more threads are allowed
-            _start_deaf(self._beat)
+            start_unseen(self._beat, hears=REQUEST)
 
     def call_lookouts(self) -> None:
         post = self._post
@@ -106,16 +105,3 @@ class Pulse:
                 record.handling = None
             elif not record.handling:
                 record.handling = failure_of(error, self._post)
-
-
-def _start_deaf(function: Callable[[], None]) -> None:
-    """In a thread that takes none of the job's signals."""
-    if not hasattr(signal, "pthread_sigmask"):
-        start_new_thread(function, ())
-        return
-    ours = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, REQUEST}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - ours)
-    try:
-        start_new_thread(function, ())
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

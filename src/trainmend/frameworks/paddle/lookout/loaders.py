@@ -12,9 +12,9 @@ from paddle.io import DataLoader
 from paddle.io.dataloader import dataloader_iter, fetcher, worker
 
 from trainmend.frameworks.paddle.lookout.skipping import Notice, NoticeQueue, Relay, notice_in
-from trainmend.lookout.loading import OURS, SKIPPING, Draw, LoadWatch, wrap, wrapped
-from trainmend.lookout.loading_failures import Failure
-from trainmend.lookout.loading_pass import Batch, Pass
+from trainmend.lookout.loading.failures import Failure
+from trainmend.lookout.loading.passes import Batch, Pass
+from trainmend.lookout.loading.watch import OURS, SKIPPING, Draw, LoadWatch, wrap, wrapped
 from trainmend.lookout.post import Post
 
 _Method = Callable[..., Any]

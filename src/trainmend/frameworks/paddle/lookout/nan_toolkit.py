@@ -6,7 +6,7 @@ from typing import Any
 
 import paddle
 
-from trainmend.lookout.first_nan import Flaw
+from trainmend.lookout.steps.first_nan import Flaw
 
 
 class PaddleToolkit:

@@ -12,7 +12,7 @@ import paddle
 from paddle.jit.dy2static.program_translator import StaticFunction
 
 from trainmend.lookout.handlers import raised_by_job
-from trainmend.lookout.library import Block
+from trainmend.lookout.objects.library import Block
 from trainmend.lookout.places import place_of, users_frame, without_our_frames
 from trainmend.lookout.post import Post
 from trainmend.sizes import KIB

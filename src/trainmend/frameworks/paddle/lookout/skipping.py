@@ -16,11 +16,11 @@ import paddle
 from paddle.io import DataLoader
 from paddle.io.dataloader import dataloader_iter, flat, worker
 
-from trainmend.lookout.loading import OURS, LoadWatch
-from trainmend.lookout.loading_failures import Failure
-from trainmend.lookout.loading_pass import Pass
+from trainmend.lookout.loading.failures import Failure
+from trainmend.lookout.loading.passes import Pass
+from trainmend.lookout.loading.skipping import Skipping
+from trainmend.lookout.loading.watch import OURS, LoadWatch
 from trainmend.lookout.places import without_our_frames
-from trainmend.lookout.skipping import Skipping
 
 _PATIENCE = 0.05  # seconds between looks at whether the job has caught up
 

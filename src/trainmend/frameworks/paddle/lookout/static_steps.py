@@ -5,7 +5,7 @@ from typing import Any
 import paddle
 
 from trainmend.frameworks.paddle.lookout.wrapping import Function
-from trainmend.lookout.counting import Steps
+from trainmend.lookout.steps.counting import Steps
 
 _MOST_PROGRAMS = 16
 

@@ -9,13 +9,13 @@ from paddle.jit.dy2static.program_translator import StaticFunction
 from trainmend.frameworks.paddle.lookout.static_steps import StaticSteps
 from trainmend.frameworks.paddle.lookout.wrapping import Function, hide_from_to_static, wrap
 from trainmend.language import Text
-from trainmend.lookout.counting import Steps
-from trainmend.lookout.idle_gpu import Build
-from trainmend.lookout.losses import Arrival
 from trainmend.lookout.post import Post
+from trainmend.lookout.steps.counting import Steps
+from trainmend.lookout.steps.idle_gpu import Build
+from trainmend.lookout.steps.losses import Arrival
 
 if TYPE_CHECKING:
-    from trainmend.lookout.first_nan import FirstNan
+    from trainmend.lookout.steps.first_nan import FirstNan
 
 _core: Any = paddle.base.core
 _MOVE = Text('paddle.set_device("gpu") before it is built', 'paddle.set_device("gpu")，再构建模型')

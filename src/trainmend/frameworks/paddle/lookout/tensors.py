@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import paddle
 
 from trainmend.frameworks.paddle.lookout.origins import Origins
-from trainmend.lookout.arrays import device_name, dtype_name
 from trainmend.lookout.holdings import look_after
-from trainmend.lookout.library import HOST, Block
+from trainmend.lookout.objects.arrays import device_name, dtype_name
+from trainmend.lookout.objects.library import HOST, Block
 from trainmend.lookout.post import Post
 
 if TYPE_CHECKING:
-    from trainmend.lookout.card_users import Card
+    from trainmend.lookout.scene.card_users import Card
 
 _core: Any = paddle.base.core
 _PLAIN: Any = _core.eager.Tensor  # a subclass's own properties are the job's code
@@ -79,13 +79,13 @@ class Tensors:
     def room_on(self, device: str) -> int | None:
         if not (card := self.card()) or device != f"gpu:{card.number}":
             return None
-        from trainmend.lookout.card_users import users_of
+        from trainmend.lookout.scene.card_users import users_of
 
         total = paddle.device.cuda.get_device_properties(card.number).total_memory
         return int(total) - sum(user.used for user in users_of(card)) - self.allocated()[device]
 
     def card(self) -> "Card | None":
-        from trainmend.lookout.card_users import Card
+        from trainmend.lookout.scene.card_users import Card
 
         if (index := _card_index()) is None:
             return None

@@ -14,7 +14,7 @@ from trainmend.frameworks.torch.fast.blocks import blocks_of, has_hooks, signatu
 from trainmend.frameworks.torch.fast.compiler import Compiler
 from trainmend.frameworks.torch.fast.events import Reason, Tell
 from trainmend.frameworks.torch.fast.laps import MOST_LAPS, Lap
-from trainmend.frameworks.torch.faults import raised_by_job
+from trainmend.lookout.handlers import raised_by_job
 from trainmend.sizes import MIB
 
 COMPILES = torch.__version__ >= "2.10"  # before it, dynamo does not compile under a dispatch mode

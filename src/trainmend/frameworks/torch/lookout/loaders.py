@@ -12,11 +12,11 @@ from torch.utils.data._utils import fetch, worker
 
 from trainmend.frameworks.torch.lookout.reloading import reloader
 from trainmend.frameworks.torch.patching import hide_from_compiler
-from trainmend.lookout.loading import OURS, SKIPPING, Draw, LoadWatch, wrap, wrapped
-from trainmend.lookout.loading_failures import Failure
-from trainmend.lookout.loading_pass import Batch, Pass
+from trainmend.lookout.loading.failures import Failure
+from trainmend.lookout.loading.passes import Batch, Pass
+from trainmend.lookout.loading.skipping import Skipping
+from trainmend.lookout.loading.watch import OURS, SKIPPING, Draw, LoadWatch, wrap, wrapped
 from trainmend.lookout.post import Post
-from trainmend.lookout.skipping import Skipping
 
 _Method = Callable[..., Any]
 

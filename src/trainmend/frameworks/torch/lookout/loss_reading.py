@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trainmend.lookout.background import in_forked_children
-from trainmend.lookout.losses import MOST_UNDER_WAY, Arrival
+from trainmend.lookout.steps.losses import MOST_UNDER_WAY, Arrival
 
 _C: Any = torch._C
 _UNSET = ctypes.c_float(-1.2345678e37).value

@@ -12,8 +12,8 @@ from trainmend.frameworks.torch.doorway import Function
 from trainmend.frameworks.torch.lookout.loss_reading import readable
 from trainmend.frameworks.torch.patching import hide_from_compiler
 from trainmend.frameworks.torch.phases import in_backward, is_fake
-from trainmend.lookout.counting import Steps
-from trainmend.lookout.first_nan import FirstNan, Flaw
+from trainmend.lookout.steps.counting import Steps
+from trainmend.lookout.steps.first_nan import FirstNan, Flaw
 
 _C: Any = torch._C
 

@@ -91,8 +91,8 @@ class Origins:
 
     def _is_trusted(self, line: _Line) -> bool:
         """Another branch could have the same operators at the same distances."""
-        from trainmend.lookout.branches import may_have_strayed
-        from trainmend.lookout.mentions import Sources
+        from trainmend.lookout.objects.mentions import Sources
+        from trainmend.lookout.scene.branches import may_have_strayed
 
         if line not in self._trusted:
             lines = {each for each in self._sites.values() if each and each[0] == line[0]}

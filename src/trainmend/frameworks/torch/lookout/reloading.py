@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from trainmend.lookout.loading import LoadWatch
+from trainmend.lookout.loading.watch import LoadWatch
 
 _KEPT = ("dataset", "collate_fn", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context")
 

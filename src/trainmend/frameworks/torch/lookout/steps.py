@@ -16,10 +16,10 @@ from trainmend.frameworks.torch.lookout.loss_reading import Pigeonholes, readabl
 from trainmend.frameworks.torch.patching import hide_from_compiler
 from trainmend.frameworks.torch.phases import in_backward, is_fake
 from trainmend.language import Text
-from trainmend.lookout.counting import Steps
-from trainmend.lookout.idle_gpu import Build
 from trainmend.lookout.places import without_our_frames
 from trainmend.lookout.post import Post
+from trainmend.lookout.steps.counting import Steps
+from trainmend.lookout.steps.idle_gpu import Build
 
 _C: Any = torch._C
 _MOVE = Text('.to("cuda") on the model and on each batch', '.to("cuda") 移动模型和每个 batch')

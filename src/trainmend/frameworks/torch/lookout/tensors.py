@@ -15,13 +15,13 @@ from trainmend.frameworks.torch.doorway import MODULES
 from trainmend.frameworks.torch.lookout.origins import Origins
 from trainmend.frameworks.torch.modes import WITNESSES
 from trainmend.frameworks.torch.saved import Held, Saved
-from trainmend.lookout.arrays import dtype_name
 from trainmend.lookout.holdings import look_after
-from trainmend.lookout.library import HOST, Block
+from trainmend.lookout.objects.arrays import dtype_name
+from trainmend.lookout.objects.library import HOST, Block
 from trainmend.lookout.post import Post
 
 if TYPE_CHECKING:
-    from trainmend.lookout.card_users import Card
+    from trainmend.lookout.scene.card_users import Card
 
 _C: Any = torch._C
 _PLAIN = _C.TensorBase  # a subclass's own properties are the job's code
@@ -106,7 +106,7 @@ class Tensors:
         return room if budgeted is None else min(room, budgeted)
 
     def card(self) -> "Card | None":
-        from trainmend.lookout.card_users import Card
+        from trainmend.lookout.scene.card_users import Card
 
         if not (cards := self._cards_in_use()):
             return None

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer
 
-from trainmend.frameworks.torch.faults import raised_by_job, without_our_frames
+from trainmend.frameworks.torch.faults import without_our_frames
 from trainmend.frameworks.torch.updates.file_store import FileStore
 from trainmend.frameworks.torch.updates.pieces import Plan, is_on, plan
 from trainmend.frameworks.torch.updates.pinned_store import PinnedStore
@@ -29,6 +29,7 @@ from trainmend.frameworks.torch.updates.stock import (
     stock_class,
 )
 from trainmend.frameworks.torch.updates.store import Store
+from trainmend.lookout.handlers import raised_by_job
 from trainmend.memory.verdict import Relief
 
 _Method = Callable[..., Any]

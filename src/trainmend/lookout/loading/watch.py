@@ -10,9 +10,9 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from trainmend.lookout.loading_failures import Failure, describe, listed, plain
-from trainmend.lookout.loading_habits import Habit, habit_of
-from trainmend.lookout.loading_pass import Batch, Pass
+from trainmend.lookout.loading.failures import Failure, describe, listed, plain
+from trainmend.lookout.loading.habits import Habit, habit_of
+from trainmend.lookout.loading.passes import Batch, Pass
 from trainmend.lookout.places import without_our_frames
 from trainmend.lookout.post import Post
 from trainmend.observed import Samples

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from trainmend.lookout import inert
-from trainmend.lookout.arrays import library_of, unobserved
-from trainmend.lookout.blocks import block_of
-from trainmend.lookout.holders import Holder, variables_of, walk
-from trainmend.lookout.library import HOST, Library, nodes_behind
+from trainmend.lookout.objects import inert
+from trainmend.lookout.objects.arrays import library_of, unobserved
+from trainmend.lookout.objects.blocks import block_of
+from trainmend.lookout.objects.holders import Holder, variables_of, walk
+from trainmend.lookout.objects.library import HOST, Library, nodes_behind
 
 _MOST_HOLDERS, _WIDTH = 20_000, 32
 _MOST_NODES, _MOST_NODES_IN_ALL = 40_000, 160_000

@@ -15,10 +15,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from trainmend.language import Text
-from trainmend.lookout.loading import Draw, LoadWatch
-from trainmend.lookout.loading_failures import Failure
-from trainmend.lookout.loading_habits import needs_every_batch
-from trainmend.lookout.loading_pass import Batch, Pass
+from trainmend.lookout.loading.failures import Failure
+from trainmend.lookout.loading.habits import needs_every_batch
+from trainmend.lookout.loading.passes import Batch, Pass
+from trainmend.lookout.loading.watch import Draw, LoadWatch
 from trainmend.observed import Alarm, Skipped
 
 _MOST_MENDINGS = 3  # each may start a worker

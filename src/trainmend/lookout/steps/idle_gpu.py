@@ -115,7 +115,7 @@ class IdleGpu:
 
     def _ask(self) -> None:
         try:
-            from trainmend.lookout.machine_gpus import gpu_names, newest_cuda
+            from trainmend.lookout.steps.machine_gpus import gpu_names, newest_cuda
 
             if names := gpu_names():
                 driver = newest_cuda() if self._build.cuda else None

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Collection
 
-from trainmend.lookout.mentions import FUNCTIONS, Source, spans
+from trainmend.lookout.objects.mentions import FUNCTIONS, Source, spans
 
 
 def may_have_strayed(source: Source, line: int, watched: Collection[int]) -> bool:

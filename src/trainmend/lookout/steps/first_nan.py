@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from trainmend.language import Text
-from trainmend.lookout import nan_origins as origins
 from trainmend.lookout.post import Post
+from trainmend.lookout.steps import nan_origins as origins
 
 _DEPTH = 4
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from trainmend.lookout import inert
-from trainmend.lookout.arrays import library_of, unobserved
 from trainmend.lookout.background import of_other_threads
-from trainmend.lookout.blocks import block_of
-from trainmend.lookout.holders import Holder, variables_of, walk
-from trainmend.lookout.library import HOST, Block, Library, nodes_behind
-from trainmend.lookout.origins import Origins
+from trainmend.lookout.objects import inert
+from trainmend.lookout.objects.arrays import library_of, unobserved
+from trainmend.lookout.objects.blocks import block_of
+from trainmend.lookout.objects.holders import Holder, variables_of, walk
+from trainmend.lookout.objects.library import HOST, Block, Library, nodes_behind
 from trainmend.lookout.places import is_users
+from trainmend.lookout.scene.origins import Origins
 from trainmend.observed import LiveTensors, Place
 
 _MOST_HOLDERS, _MOST_NODES = 150_000, 50_000

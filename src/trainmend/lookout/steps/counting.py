@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from trainmend.lookout.background import in_forked_children
 from trainmend.lookout.handlers import raised_by_job
-from trainmend.lookout.idle_gpu import Build, IdleGpu
-from trainmend.lookout.losses import Losses
 from trainmend.lookout.post import Post
-from trainmend.lookout.waiting import Waiting
+from trainmend.lookout.steps.idle_gpu import Build, IdleGpu
+from trainmend.lookout.steps.losses import Losses
+from trainmend.lookout.steps.waiting import Waiting
 
 if TYPE_CHECKING:
-    from trainmend.lookout.first_nan import FirstNan, Toolkit
+    from trainmend.lookout.steps.first_nan import FirstNan, Toolkit
 
 
 class Steps:
@@ -32,7 +32,7 @@ class Steps:
 
     def find_nan_with(self, kit: "Toolkit") -> "FirstNan":
         """The framework's part has to show each layer's call to the result."""
-        from trainmend.lookout.first_nan import FirstNan
+        from trainmend.lookout.steps.first_nan import FirstNan
 
         finder, unknown = FirstNan(self.post, kit), self.losses.origin
 

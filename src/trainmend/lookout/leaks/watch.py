@@ -10,16 +10,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from trainmend.language import Text
-from trainmend.lookout import gauges
-from trainmend.lookout.gauges import Gauge
-from trainmend.lookout.growth import Climb, Trend
-from trainmend.lookout.library import HOST, Library
+from trainmend.lookout.leaks import gauges
+from trainmend.lookout.leaks.gauges import Gauge
+from trainmend.lookout.leaks.growth import Climb, Trend
+from trainmend.lookout.objects.library import HOST, Library
 from trainmend.lookout.post import Post
 from trainmend.observed import Alarm
 from trainmend.sizes import MIB, format_size
 
 if TYPE_CHECKING:
-    from trainmend.lookout.inquiry import Inquiry, Keeper
+    from trainmend.lookout.leaks.inquiry import Inquiry, Keeper
 
 _WARM_UP, _EARLY = 2, 32  # steps that are not read, and steps that are all read
 _COST, _SHARE, _LONGEST_STRIDE = 5e-6, 0.0005, 128  # of reading: seconds a step, or a share of a longer one
@@ -129,7 +129,7 @@ class LeakWatch:
             gap = climb.span if room < climb.rate * _SOON / 4 else max(climb.span, 2)
         elif climb.span < least_span:
             return
-        from trainmend.lookout.inquiry import Inquiry
+        from trainmend.lookout.leaks.inquiry import Inquiry
 
         self._drop_inquiry()
         self._bases.setdefault(gauge, climb.base)

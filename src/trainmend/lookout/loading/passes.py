@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from trainmend.lookout.loading_failures import Failure, listed, plain
-from trainmend.lookout.loading_habits import Habit
+from trainmend.lookout.loading.failures import Failure, listed, plain
+from trainmend.lookout.loading.habits import Habit
 from trainmend.observed import Samples
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from trainmend.observed import Place
 
 if TYPE_CHECKING:
-    from trainmend.lookout.card_users import Card
+    from trainmend.lookout.scene.card_users import Card
 
 HOST = "cpu"
 

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Sequence
 
-from trainmend.lookout.holders import Holder
-from trainmend.lookout.mentions import Mention, word_of
+from trainmend.lookout.objects.holders import Holder
+from trainmend.lookout.objects.mentions import Mention, word_of
 
 _ADDING = {"append", "appendleft", "extend", "add", "insert", "update", "setdefault", "heappush"}
 SETTING_UP = {"<module>", "__init__", "__post_init__", "setup"}

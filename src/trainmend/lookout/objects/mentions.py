@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from trainmend.lookout import inert
-from trainmend.lookout.holders import Holder, users_modules
+from trainmend.lookout.objects import inert
+from trainmend.lookout.objects.holders import Holder, users_modules
 from trainmend.lookout.places import is_users, place_at
 from trainmend.observed import Place
 

@@ -4,10 +4,10 @@ import ast
 from collections.abc import Sequence
 from types import FrameType
 
-from trainmend.lookout.holders import Holder
-from trainmend.lookout.keepers import additions
-from trainmend.lookout.library import HOST
-from trainmend.lookout.mentions import FUNCTIONS, Mention, Sources, spans, variable_mentions, word_of
+from trainmend.lookout.leaks.keepers import additions
+from trainmend.lookout.objects.holders import Holder
+from trainmend.lookout.objects.library import HOST
+from trainmend.lookout.objects.mentions import FUNCTIONS, Mention, Sources, spans, variable_mentions, word_of
 from trainmend.observed import Place
 
 # These never make a tensor. The next may or may not, and the last hand over one that someone else made.

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from trainmend.lookout import inert
-from trainmend.lookout.arrays import describe, library_of
-from trainmend.lookout.library import HOST, Block, Library
+from trainmend.lookout.objects import inert
+from trainmend.lookout.objects.arrays import describe, library_of
+from trainmend.lookout.objects.library import HOST, Block, Library
 
 _BYTES_A_PIXEL = {"1": 1, "L": 1, "P": 1, "I;16": 2}  # Pillow stores the other modes in four
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from types import FrameType, ModuleType, TracebackType
 from typing import Any
 
-from trainmend.lookout import inert
-from trainmend.lookout.arrays import describe, library_of
+from trainmend.lookout.objects import inert
+from trainmend.lookout.objects.arrays import describe, library_of
 from trainmend.lookout.places import is_ours, is_users, place_of
 from trainmend.observed import Scope, Variable
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from trainmend.lookout.library import HOST, Library
+from trainmend.lookout.objects.library import HOST, Library
 from trainmend.sizes import KIB
 
 _FIELDS = (

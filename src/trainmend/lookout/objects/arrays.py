@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Any
 
-from trainmend.lookout import inert
+from trainmend.lookout.objects import inert
 from trainmend.observed import Variable
 
 # A library, the name of its class, and the attribute that gives the device.

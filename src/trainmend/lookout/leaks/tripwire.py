@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from trainmend.lookout import inert
+from trainmend.lookout.objects import inert
 from trainmend.lookout.places import is_users, place_of
 from trainmend.observed import Place
 

@@ -6,13 +6,14 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from types import FrameType
 
-from trainmend.lookout import bounds, gauges, inert, keepers
-from trainmend.lookout.census import Census, Count, Grower
-from trainmend.lookout.gauges import Gauge
-from trainmend.lookout.library import HOST, Library
-from trainmend.lookout.mentions import Mention, Sources, spans, variable_mentions
+from trainmend.lookout.leaks import bounds, gauges, keepers
+from trainmend.lookout.leaks.census import Census, Count, Grower
+from trainmend.lookout.leaks.gauges import Gauge
+from trainmend.lookout.leaks.tripwire import Tripwire, can_trace
+from trainmend.lookout.objects import inert
+from trainmend.lookout.objects.library import HOST, Library
+from trainmend.lookout.objects.mentions import Mention, Sources, spans, variable_mentions
 from trainmend.lookout.post import Vitals
-from trainmend.lookout.tripwire import Tripwire, can_trace
 from trainmend.observed import Place
 
 _LEAST_SHARE = 0.2  # of the climb, for a holder to be blamed

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from trainmend.lookout import inert
 from trainmend.lookout.holdings import Holdings
-from trainmend.lookout.library import HOST
+from trainmend.lookout.objects import inert
+from trainmend.lookout.objects.library import HOST
 from trainmend.lookout.post import Post
-from trainmend.lookout.variables import chain_of, entries_of, scopes_of
+from trainmend.lookout.scene.variables import chain_of, entries_of, scopes_of
 from trainmend.observed import LiveTensors, Scene
 
 T = TypeVar("T")

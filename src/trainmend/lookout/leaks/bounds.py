@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from trainmend.lookout import inert
-from trainmend.lookout.keepers import SETTING_UP, detaches, is_trimmed, with_subscripts
-from trainmend.lookout.mentions import LOOPS, Mention, Sources, spans, word_of
+from trainmend.lookout.leaks.keepers import SETTING_UP, detaches, is_trimmed, with_subscripts
+from trainmend.lookout.objects import inert
+from trainmend.lookout.objects.mentions import LOOPS, Mention, Sources, spans, word_of
 
 _REMOVING = {"pop", "popleft", "popitem", "remove", "discard", "heappop", "heapreplace", "heappushpop"}
 _JOINING = {"cat", "concat", "concatenate", "stack", "vstack", "hstack"}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
-from trainmend.lookout import inert
-from trainmend.lookout.arrays import library_of
+from trainmend.lookout.objects import inert
+from trainmend.lookout.objects.arrays import library_of
 from trainmend.lookout.places import is_ours, is_users
 
 _PLAIN = frozenset(map(id, (int, float, bool, complex, type(None), range, CodeType, FrameType)))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from trainmend.language import Text
 from trainmend.lookout.background import in_forked_children, is_last_tick
 from trainmend.lookout.post import Post
-from trainmend.lookout.sampling import Sampler
+from trainmend.lookout.steps.sampling import Sampler
 from trainmend.observed import Alarm
 
 _WARM_UP = 2  # steps

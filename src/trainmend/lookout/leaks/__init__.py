@@ -1,0 +1,1 @@
+"""Notices memory that grows with every step, and finds the line that keeps it."""

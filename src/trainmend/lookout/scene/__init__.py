@@ -1,0 +1,1 @@
+"""What a process held at the moment when it raised."""
