@@ -85,7 +85,8 @@ class Outcome:
         failed = self._status not in (0, -signal.SIGINT)
         if (budget := own.node.budget) and not self._status:
             self._sum_up(own, budget)
-        if not (failed or self._report or self._html or own.hang):
+        has_raised = any(each.record.failure and each.record.number is not None for each in own.processes)
+        if not (failed or has_raised or self._report or self._html or own.hang):
             return
 
         from trainmend.run.conclusion import conclude
@@ -93,6 +94,7 @@ class Outcome:
         diagnosis, refusal = conclude(ending.parts, ending.stderr, self._language)
         if refusal:
             self._status = REFUSED
+        failed |= not self._status and diagnosis.cause != "none"  # a shell's bare `wait` hides a rank's end
         is_old_news = diagnosis.observed and diagnosis.observed.hung_for and self.announcer.has_told_of_a_hang
         if is_old_news and (own.node.stopped or own.node.signalled):  # the launcher has buried it since
             self._tell(_HAD_HUNG.fill(cause=diagnosis.cause, summary=diagnosis.summary))

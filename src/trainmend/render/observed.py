@@ -90,6 +90,7 @@ def _samples(samples: Samples) -> Text:
 
 def _tensors(tensors: LiveTensors, language: Language) -> Item:
     what = f"{tensors.count} × " * (tensors.count > 1) + f"{list(tensors.shape)} {tensors.dtype}"
+    what = what if tensors.dtype else ""  # Paddle shows only the size of what its graph holds
     made = _MADE_AT.fill(place=tensors.made_at).in_language(language) if tensors.made_at else ""
     text = ", ".join(filter(None, (what, tensors.name, made)))
     code = tensors.made_at.code if tensors.made_at else None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from trainmend.language import Language, Text
 from trainmend.run import notices
+from trainmend.run.records import alarms_in_order
 
 if TYPE_CHECKING:
     from trainmend.observed import Skipped
@@ -48,10 +49,11 @@ class Announcer:
         self._said: set[object] = set()
 
     def heard(self, processes: "Sequence[Process]") -> None:
-        for record in sorted((process.record for process in processes), key=lambda record: record.rank or 0):
+        records = [process.record for process in processes]
+        for alarm, rank in alarms_in_order(records):
+            self._once((alarm.cause, alarm.topic), _of(rank, alarm.text))
+        for record in records:
             rank = record.number
-            for alarm in record.alarms:
-                self._once((alarm.cause, alarm.topic), _of(rank, alarm.text))
             for fault in record.faults:
                 self._once(fault.partition(":")[0], _PART_FAILED.fill(reason=fault))
             if record.skipped and not record.ended:

@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -126,6 +127,12 @@ class Record:
     @property
     def has_trained(self) -> bool:
         return bool(self.calls or self.backwards or self.batches)
+
+
+def alarms_in_order(records: Iterable[Record]) -> list[tuple[Alarm, int | None]]:
+    """Each with its rank, the earliest first: one rank's NaN reaches the others a step later."""
+    raised = ((alarm, record.number) for record in records for alarm in record.alarms)
+    return sorted(raised, key=lambda pair: (pair[0].step or 0, pair[1] or 0))
 
 
 def this_machine() -> str:

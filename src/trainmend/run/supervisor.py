@@ -31,7 +31,7 @@ _HEAD_START = 1  # seconds in which the job has the machine to itself
 _LAST_LOOK = 30  # seconds; the folder may be on a file system that hangs
 _TO_OBEY = 600  # seconds in which a job that was told to stop has done so
 _OTHER_NODES = 2  # seconds in which they may still say how their ranks ended
-_NEWS = ("alarms", "faults", "skipped", "smallest")  # fields of a record
+_NEWS = ("alarms", "failure", "faults", "skipped", "smallest")  # fields of a record
 _CANNOT_START = Text("cannot start {program}: {reason}", "无法启动 {program}：{reason}")
 
 

@@ -90,7 +90,7 @@ def add_to(finding: Finding, case: Case, watched: Watched) -> Finding:
         if first.scene and (samples := first.scene.samples) and samples.failed is not None:
             finding.notes.append(_SAMPLE.fill(sample=samples.failed))
             command = f"trainmend run --skip-bad-batches 10 {case.command}"
-            if "--skip-bad-batches" not in case.job.command:
+            if not watched.skipped:
                 finding.fixes.append(Advice(_SKIP, command, changes_results=True, is_literal=True))
     if watched.hung_for:
         where = sentence(watched.ranks, watched.unseen)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from trainmend.diagnosis.ranks.waiting import compared
 from trainmend.observed import Alarm, Skipped
 from trainmend.run.node import Process
-from trainmend.run.records import WATCHED, Failure, Record, Stack
+from trainmend.run.records import WATCHED, Failure, Record, Stack, alarms_in_order
 from trainmend.run.stored.doings import doing_of, in_a_loader, line_of, own_frames
 from trainmend.run.stored.roster import Family, members
 from trainmend.watched import Doing, Fate, Line, Rank
@@ -61,11 +61,10 @@ def alarms_of(processes: Sequence[Process]) -> tuple[tuple[Alarm, tuple[int, ...
     """Each kind once, with the ranks that raised it."""
     first: dict[tuple[str, str], Alarm] = {}
     ranks: dict[tuple[str, str], set[int]] = {}
-    for record in sorted((process.record for process in processes), key=lambda record: record.rank or 0):
-        for alarm in record.alarms:
-            kind = alarm.cause, alarm.topic
-            first.setdefault(kind, alarm)
-            ranks.setdefault(kind, set()).update([] if record.number is None else [record.number])
+    for alarm, rank in alarms_in_order(process.record for process in processes):
+        kind = alarm.cause, alarm.topic
+        first.setdefault(kind, alarm)
+        ranks.setdefault(kind, set()).update([] if rank is None else [rank])
     return tuple((alarm, tuple(sorted(ranks[kind]))) for kind, alarm in first.items())
 
 
