@@ -16,7 +16,7 @@ demo: .venv/demo.installed
 	$(BIN)/python demo/demo.py
 
 # The benchmarks need timm, torchvision and transformers, so they have an environment of their own.
-bench: .venv-bench/bench.installed
+bench: .venv-bench/bench.installed .venv/test.installed
 	.venv-bench/bin/python benchmarks/memory.py
 	.venv-bench/bin/python benchmarks/planning.py
 	.venv-bench/bin/python benchmarks/operator_sweep.py
@@ -24,6 +24,8 @@ bench: .venv-bench/bench.installed
 	.venv-bench/bin/python benchmarks/kernels.py
 	.venv-bench/bin/python benchmarks/explain_accuracy.py tests/explain/batches/newest.jsonl --mangled
 	.venv-bench/bin/python benchmarks/explain_speed.py
+	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/faults.py
 
 gpu-check: .venv-bench/bench.installed
 	PYTHON=.venv-bench/bin/python benchmarks/gpu_check.sh

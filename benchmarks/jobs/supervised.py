@@ -1,10 +1,12 @@
-"""A healthy job for supervision.py. For each line "ROWS STEPS" it trains, and prints its CPU time.
+"""A healthy job for overhead.py. For each line "ROWS STEPS" it trains, and prints its CPU time.
 
 python supervised.py torch|paddle shallow|deep
 """
 
 import importlib
+import os
 import sys
+import threading
 import time
 
 import numpy as np
@@ -35,6 +37,8 @@ def block():
     return nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Identity())
 
 
+if not os.environ.get("NO_THREAD"):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
 F.manual_seed(0) if IS_TORCH else F.seed(0)
 model = nn.Sequential(*(block() for _ in range(50 if IS_DEEP else 2)))  # of four modules each
 if IS_TORCH:

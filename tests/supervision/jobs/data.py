@@ -1,4 +1,5 @@
 import time
+from pathlib import Path
 
 import numpy as np
 from faults import has
@@ -12,6 +13,6 @@ class Samples:
         if index == 21 and has("stuck-loader"):
             time.sleep(3600)  # stuck-loader
         if index == 21 and has("missing-file"):
-            open("images/21.jpg").close()  # missing-file
+            Path("images/21.jpg").read_bytes()  # missing-file
         label = 7 if index == 21 and has("bad-label") else index % 3
         return np.full(8, index / 32, "float32"), np.int64(label)

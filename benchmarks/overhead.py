@@ -1,10 +1,13 @@
 """What `trainmend run` costs a healthy job: the slowdown of 10 ms steps, and the added start-up.
 
-python benchmarks/supervision.py [--only torch-deep] [--pairs 5] [--rounds 100] [--starts 7] [--control]
+python benchmarks/overhead.py [--only torch-deep] [--pairs 5] [--rounds 100] [--starts 7] [--control]
 
 A plain job and a supervised one take turns of a few steps on one core, so that both meet the same noise,
 and each reads its own CPU time. A process's layout in memory moves its speed too, hence several pairs.
 With --control neither job is supervised, which shows what the method resolves.
+
+Both have an idle thread, as any job with a GPU, ranks or several cores has. glibc skips its locks in a
+process that has none, so with NO_THREAD=1 the figures include what losing that costs.
 """
 
 import argparse
