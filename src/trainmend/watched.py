@@ -108,6 +108,7 @@ class Watched:
     hung_for: float | None = None
     alarms: tuple[tuple[Alarm, tuple[int, ...]], ...] = ()  # each with the ranks that raised it
     skipped: tuple[Skipped, ...] = ()
+    damaged: tuple[str, ...] = ()  # records that could not be read
 
     @property
     def unseen(self) -> list[int]:

@@ -51,6 +51,10 @@ _SUDDEN = Text(
     "也可能是内存突然上涨，被内核之外的监控程序杀掉了。",
 )
 _SAMPLE = Text("It was raised while sample {sample} was being loaded.", "异常发生在加载样本 {sample} 时。")
+_DAMAGED = Text(
+    "This answer lacks records that cannot be read ({count}), such as {name}.",
+    "有 {count} 个记录文件无法读取（例如 {name}），以上结论没有用到它们。",
+)
 _WARNED = Text("Before that: {alarm}", "在此之前：{alarm}")
 _SKIP = Text(
     "Mend or remove that sample. Until then, go past a few bad batches, and have them listed.",
@@ -77,11 +81,14 @@ def by_ranks(case: Case, watched: Watched) -> Finding | None:
 
 
 def add_to(finding: Finding, case: Case, watched: Watched) -> Finding:
-    if finding.cause == "none":
-        return finding
     finding = _with_leak(finding, watched)
     first = watched.first
     finding.notes = finding.notes or [CAUSES[finding.cause].meaning]
+    if watched.damaged:
+        finding.notes.append(_DAMAGED.fill(count=len(watched.damaged), name=watched.damaged[0]))
+        finding.confidence = "possible"
+    if finding.cause == "none":
+        return finding
     if first:
         finding.rank = _named_rank(case) if _named_rank(case) is not None else first.number
         finding.place = first.place if finding.stands_alone else None

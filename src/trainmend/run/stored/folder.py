@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import signal
 import time
 from collections.abc import Iterable
@@ -60,6 +61,7 @@ class Reader:
     """Reads the same folders again and again, and so knows which records have stopped coming."""
 
     def __init__(self, overdue: float = float("inf")) -> None:
+        self.damaged: set[Path] = set()
         self._overdue = overdue
         self._records: dict[Path, tuple[Record, float]] = {}
 
@@ -89,12 +91,18 @@ class Reader:
         return run
 
     def _part(self, folder: Path) -> Part | None:
-        node = load(folder / NODE, Node)
-        return replace(self.own_part(folder, node), hang=load(folder / HANG, Hang)) if node else None
+        node = self._load(folder / NODE, Node)
+        return replace(self.own_part(folder, node), hang=self._load(folder / HANG, Hang)) if node else None
+
+    def _load(self, path: Path, kind: type[T]) -> T | None:
+        if (loaded := load(path, kind)) is None and os.path.lexists(path):
+            self.damaged.add(path)
+        return loaded
 
     def _process(self, path: Path, node: Node) -> Process | None:
         known, since = self._records.get(path, (None, 0.0))
-        record = known if known and known.ended and known.written >= known.ended else load(path, Record)
+        is_final = known and known.ended and known.written >= known.ended
+        record = known if is_final else self._load(path, Record)
         if record is None:
             return None
         if not known or record.written != known.written:

@@ -70,7 +70,7 @@ def _latest_stage(jobs: list[Process], family: Family) -> list[Process]:
     if not leaves:
         return jobs
     newest = max(each.record.started for each in leaves)
-    began = min(each.record.started for each in leaves if (_end(each) or newest) >= newest)
+    began = min((each.record.started for each in leaves if (_end(each) or newest) >= newest), default=newest)
     return [each for each in jobs if (_end(each) or began) >= began]
 
 

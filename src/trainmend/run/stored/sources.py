@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,9 @@ class Sources:
             from trainmend.run.stored.folder import Reader
             from trainmend.run.stored.reading import stderr_of
 
-            self._parts = Reader().run(folders)
+            reader = Reader()
+            self._parts = reader.run(folders)
+            self._damaged = tuple(map(str, sorted(reader.damaged)))
             if not self._parts:
                 raise TrainmendError(_DAMAGED.fill(name=folders[0].parent))
             self.logs += map(stderr_of, self._parts)
@@ -36,7 +39,10 @@ class Sources:
             return read_facts(self.logs, onlooker=onlooker)
         from trainmend.run.stored.reading import facts_of
 
-        return facts_of(self._parts, self.logs, onlooker)
+        facts = facts_of(self._parts, self.logs, onlooker)
+        if facts.watched:
+            facts.watched = replace(facts.watched, damaged=self._damaged)
+        return facts
 
 
 def _parts_in(path: Path) -> list[Path]:
