@@ -41,10 +41,10 @@ def users_frame(frame: FrameType | None = None) -> FrameType | None:
     return frame
 
 
-def without_our_frames(frames: TracebackType | None) -> TracebackType | None:
-    """For a wrapper's `error.__traceback__`, before a bare `raise`."""
+def without_our_frames(frames: TracebackType | None, also: tuple[str, ...] = ()) -> TracebackType | None:
+    """For a wrapper's `error.__traceback__`, before a bare `raise`. It may call through `also`."""
     given = frames
-    while frames is not None and is_ours(frames.tb_frame.f_code.co_filename):
+    while frames is not None and frames.tb_frame.f_code.co_filename.startswith((_OURS, *also)):
         frames = frames.tb_next
     if sys.version_info[:2] == (3, 10) and frames is not given and given is sys.exc_info()[2]:
         _reraise_with(frames)

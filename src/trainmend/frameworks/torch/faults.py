@@ -1,13 +1,13 @@
 """Knowing when memory has run out, and keeping our frames out of its tracebacks."""
 
 import contextlib
-from pathlib import Path
 from types import TracebackType
 
 import torch
 
-_OURS = str(Path(__file__).parents[2])
-_PLUMBING = (_OURS, torch._ops.__file__, contextlib.__file__)
+from trainmend.lookout import places
+
+_PLUMBING = (torch._ops.__file__, contextlib.__file__)
 # The second is how a convolution ends when the workspace of each of cuDNN's kernels is refused.
 _REFUSALS = ("DefaultCPUAllocator: ", "unable to find an engine")
 
@@ -17,6 +17,4 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def without_our_frames(frames: TracebackType | None) -> TracebackType | None:
-    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_PLUMBING):
-        frames = frames.tb_next
-    return frames
+    return places.without_our_frames(frames, _PLUMBING)
