@@ -12,6 +12,7 @@ from trainmend.observed import HostMemory, Place, Scene
 from trainmend.run.node import Hang, Node, Process, Sighting
 from trainmend.run.records import Failure, Record
 from trainmend.run.stored.doings import doing_of
+from trainmend.run.stored.dumps import at_sigterm
 from trainmend.run.stored.folder import Part
 from trainmend.run.stored.reading import facts_of
 from trainmend.watched import Doing
@@ -369,3 +370,15 @@ def own(code, function="<module>"):
 )
 def test_what_a_stack_shows(frames, doing):
     assert doing_of(tuple(frames))[0] is doing
+
+
+def test_paddles_word_for_a_closed_link_is_no_failure_of_the_ranks_own():
+    closed = "RuntimeError: [gloo/transport/tcp/pair.cc:584] TIMEOUT self_rank = 0 pair_rank = 1"
+    ranks = raised("norm", closed, 99), ended(at("norm"), ABORTED, 100), ended(at("backward"), ABORTED, 100)
+    check(answer(*ranks, hung=False), MISMATCH, 2)
+
+
+def test_our_frames_are_known_wherever_the_job_had_us_installed():
+    ours = "/opt/elsewhere/trainmend/frameworks/paddle/lookout/steps.py"
+    dump = f'Stack (most recent call first):\n  File "{ours}", line 7 in f\n  File "a.py", line 3 in g\n'
+    assert [place.file for place in at_sigterm(dump)] == ["a.py"]

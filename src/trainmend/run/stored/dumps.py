@@ -6,13 +6,14 @@ import re
 import signal
 from pathlib import Path
 
-from trainmend.lookout.places import is_ours, place_at
+from trainmend.lookout.places import place_at
 from trainmend.observed import Place
 from trainmend.run.records import Stack
 from trainmend.sizes import MIB
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in (.*)$', re.MULTILINE)
 _HEADER = re.compile(r"^(?:(?:Current t|T)hread 0x\w+.*|Stack) \(most recent call first\):$", re.MULTILINE)
+_OURS = re.compile(r"[/\\]trainmend[/\\](?:frameworks|lookout|memory|run)[/\\]")  # wherever the job had us
 _AT_SIGTERM = "Stack (most recent call first):"
 _SIGNALS = {
     "Segmentation fault": "SIGSEGV",
@@ -65,7 +66,7 @@ def _stack(part: str) -> Stack:
         file, function = (_ESCAPE.sub(_unescaped, text) for text in (escaped, function))
         if function == "_bootstrap" and file.endswith("process.py"):  # the rest is its parent's
             break
-        if not is_ours(file):
+        if not _OURS.search(file):
             places.append((place_at if source_of(file) else Place)(file, int(line), function))
     return tuple(reversed(places))
 

@@ -18,8 +18,9 @@ _LOST_CONTACT = re.compile(
     r"by (?:remote )?peer|[Tt]imed? ?out|Broken pipe|remote process exited|communicator was aborted"
     r"|Connection (?:closed|refused|was likely closed)|Failed to recv|Socket closed|unexpectedly closed"
     r"|Application timeout|preamble\.length|failed to pass monitoredBarrier|TCP (?:receive|send) error"
+    r"|gloo/transport/tcp/(?:pair|unbound_buffer)\.cc"
 )
-_TIMED_OUT = re.compile(r"(?i)timed? ?out(?! caused pair closure)")
+_TIMED_OUT = re.compile(r"(?i)timed? ?out(?! caused pair closure| self_rank)")  # those mean a closed link
 # The bytes of another call, taken for an object's size or for its pickle.
 _GARBLED = re.compile(
     r"UnpicklingError|EOFError|more than 1EB|negative dimension|size calculation overflowed"
