@@ -110,7 +110,8 @@ def refuse_to_start(_):
 
 def check_a_workers_own_troubles_are_no_bad_batch():
     post.skip_bad_batches = 5
-    error, samples = failure_of(loader(Ending(8, error=lambda: os._exit(1)), None, num_workers=1))
+    # In the first batch: an earlier one that is still on its way would break with the worker.
+    error, samples = failure_of(loader(Ending(6, error=lambda: os._exit(1)), 6, num_workers=1))
     assert "exited unexpectedly" in str(error)
     error, samples = failure_of(loader(Ending(6, error=lambda: time.sleep(3)), 6, num_workers=1, timeout=0.1))
     assert "timed out" in str(error)
