@@ -3,6 +3,7 @@
 python benchmarks/faults.py [--launchers torchrun paddle] [--ranks 2 4 8] [--seed 0]
 
 Each fault runs once under each launcher. The seed draws its world size, its rank, and the loader's workers.
+With BACKEND=nccl, PyTorch's ranks each take a GPU.
 """
 
 import argparse
@@ -22,7 +23,9 @@ def draw(launchers, sizes, seed):
     chance = random.Random(seed)
     for launcher in launchers:
         for fault in CAUSES:
-            if launcher == "paddle" and fault in ONLY_PYTORCH:
+            if (launcher == "paddle" and fault in ONLY_PYTORCH) or (
+                fault in NEED_A_MAJORITY and max(sizes) < 3
+            ):
                 continue
             ranks = max(chance.choice(sizes), 3 if fault in NEED_A_MAJORITY else 2)
             culprit = chance.randrange(fault == "other-port" and ranks == 2, ranks)

@@ -16,6 +16,10 @@ check() {
 }
 
 check "Tests" -m pytest -q tests/torch_engine tests/run tests/scripts tests/plan
+check "Warnings, and the scene of a failure" -m pytest -q -k cuda tests/lookout
+if "$python" -c 'import sys, torch; sys.exit(torch.cuda.device_count() < 2)'; then
+    BACKEND=nccl check "Injected faults over NCCL" benchmarks/faults.py --launchers torchrun --ranks 2
+fi
 check "EfficientNet-B3: 1.10 in 16 GB (0.40 with --fast), 1.30 in 10 GB" \
     benchmarks/memory.py efficientnet-b3 --budget 16GB 10GB --warm-up 7 --rounds 15 \
     --chart "$charts/efficientnet-b3.svg" \

@@ -15,11 +15,17 @@ def train():
         faults.strike(5)
     if has("other-port"):
         os.environ["MASTER_PORT"] = os.environ["SPARE_PORT"]
-    dist.init_process_group("gloo", timeout=timedelta(seconds=int(os.environ.get("TIMEOUT", 1800))))
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3)))
+    backend = os.environ.get("BACKEND", "gloo")
+    device = "cuda" if backend == "nccl" else "cpu"
+    if device == "cuda":
+        torch.cuda.set_device(faults.RANK)
+    dist.init_process_group(backend, timeout=timedelta(seconds=int(os.environ.get("TIMEOUT", 1800))))
+    layers = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3))
+    model = nn.parallel.DistributedDataParallel(layers.to(device))
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     loader = DataLoader(Samples(), batch_size=4, num_workers=int(os.environ.get("WORKERS", 0)))
     for step, (x, y) in enumerate(loader):
+        x, y = x.to(device), y.to(device)
         faults.strike(step)
         if has("bad-shape", step):
             x = x[:, :5]
