@@ -76,7 +76,7 @@ def judge(
     update = replace(updates[-1], state=updates[-1].state + updates[-1].doubtful)
     # The next run will measure a little differently, and must not be refused in its turn.
     limit = least_limit(later_step(first, update), patience(first, PATIENCE / 2), host)
-    limit += limit // 100 + 4 * MIB
+    limit += limit // 100 + 8 * MIB
     smallest = max(limit, budget + MIB)
     while (short := limit - usable(smallest)) > 0:
         smallest += short

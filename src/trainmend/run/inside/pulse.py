@@ -95,7 +95,7 @@ class Pulse:
         motion.look_closer(threads)
         if record.framework and record.framework not in WATCHED:
             motion.follow(threads[0], stacks.is_in_a_new_call(journal.thread))
-        record.threads = tuple(map(stacks.as_stack, threads))
+        record.threads = tuple(stacks.as_stack(lines, motion.still >= _STUCK) for lines in threads)
         journal.is_stuck = motion.still >= _STUCK and any(map(stacks.users_part, threads))
         if motion.still >= _STUCK:
             record.samples = ask(self._post.samples)

@@ -7,6 +7,7 @@ from types import CodeType, FrameType
 
 from trainmend.lookout.background import of_other_threads
 from trainmend.lookout.places import is_ours, is_users, place_at
+from trainmend.observed import Place
 from trainmend.run.records import Stack
 
 Lines = tuple[tuple[CodeType, int], ...]  # outermost first. Unlike frames, they keep no tensor alive.
@@ -61,5 +62,7 @@ def users_part(lines: Lines) -> Lines:
     return tuple(line for line in lines if is_users(line[0].co_filename))
 
 
-def as_stack(lines: Lines) -> Stack:
-    return tuple(place_at(code.co_filename, line, code.co_name) for code, line in lines)
+def as_stack(lines: Lines, with_code: bool = True) -> Stack:
+    """The code is read through `linecache`, which keeps whole files, and those count against a budget."""
+    place = place_at if with_code else Place
+    return tuple(place(code.co_filename, line, code.co_name) for code, line in lines)
