@@ -3,8 +3,9 @@ BIN := .venv/bin
 
 .PHONY: test lint demo bench gpu-check
 
+# Idle threads of one process would otherwise spin on the cores that the other needs.
 test: lint
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

@@ -130,7 +130,7 @@ def forks_many_times():
 
 
 def execs():
-    os.execv("/bin/sh", ["sh", "-c", "grep -E 'Sig(Blk|Pnd)' /proc/$$/status; ls /proc/self/fd; exit 8"])
+    os.execv("/bin/sh", ["sh", "-c", "grep -E 'Sig(Blk|Pnd)' /proc/self/status; ls /proc/self/fd; exit 8"])
 
 
 def closes_its_descriptors():
