@@ -27,7 +27,7 @@ def _holds_a_card() -> bool:
 
 
 def _is_at_hand(loss: Any) -> bool:
-    return bool(loss.size == 1 and loss._is_dense_tensor_hold_allocation() and loss.place.is_cpu_place())
+    return bool(loss._is_dense_tensor_hold_allocation() and loss._numel() == 1 and loss.place.is_cpu_place())
 
 
 def _sent_to_the_host(loss: Any) -> Arrival:
