@@ -169,3 +169,8 @@ def test_a_wrong_call_starts_nothing(words, message, tmp_path):
     assert (done.returncode, done.stdout, job.read_text()) == (2, "", "print('started')")
     assert message in done.stderr
     assert done.stderr.count("\n") == 1
+
+
+def test_a_job_that_is_getting_on_has_no_source_kept_in_its_memory(tmp_path):
+    source = "import linecache, time\n" + "time.sleep(0.05)\n" * 30 + "print(list(linecache.cache))\n"
+    assert "job.py" not in run(script(tmp_path, source)).stdout
