@@ -8,6 +8,8 @@ import venv
 from pathlib import Path
 
 import ahocorasick_rs
+import msgspec
+import psutil
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -23,7 +25,8 @@ def python(tmp_path_factory):
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index"]
     subprocess.run([*install, *folder.glob("*.whl")], check=True, capture_output=True)
     packages = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(folder / "venv")}))
-    (packages / "ahocorasick_rs").symlink_to(Path(ahocorasick_rs.__file__).parent)
+    for dependency in (ahocorasick_rs, msgspec, psutil):
+        (packages / dependency.__name__).symlink_to(Path(dependency.__file__).parent)
     for shim in Path(ahocorasick_rs.__file__).parents[1].glob("typing_extensions.py"):
         (packages / shim.name).symlink_to(shim)
     return python
