@@ -2,8 +2,8 @@
 
 import contextlib
 import mmap
-import os
 
+from trainmend.lookout.background import in_forked_children
 from trainmend.lookout.leaks.watch import LeakWatch
 from trainmend.lookout.objects.library import Library
 from trainmend.lookout.post import Post
@@ -47,6 +47,5 @@ def look_after(post: Post, library: Library) -> None:
         post.live_tensors = holdings = Holdings(post)
         watch = LeakWatch(post, holdings.libraries)
         post.after_backward.append(watch.stepped)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=watch.start_over)
+        in_forked_children(watch.start_over)
     post.live_tensors.libraries[library.name] = library

@@ -1,8 +1,8 @@
 """Puts together the ranks that are in one place, and says where that is."""
 
-import signal
 from collections.abc import Sequence
 
+from trainmend.diagnosis.signals import signal_name
 from trainmend.language import Text
 from trainmend.watched import Doing, Fate, Rank
 
@@ -96,13 +96,6 @@ def spans(numbers: Sequence[int]) -> str:
             runs.append([number])
     shown = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
     return ", ".join(shown[:_LISTED]) + (", ..." if shown[_LISTED:] else "")
-
-
-def signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
 
 
 def _predicate(rank: Rank, count: int) -> Text:

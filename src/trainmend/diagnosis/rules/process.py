@@ -1,18 +1,16 @@
 """What the way a process ended says: its exit status, a signal, or a crash in native code."""
 
-import signal
-
 from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.catalogue import CAUSES
 from trainmend.diagnosis.catalogue.cause import Advice
 from trainmend.diagnosis.finding import Finding
 from trainmend.diagnosis.rules import host_memory, installation
 from trainmend.diagnosis.rules.hangs import waiting
+from trainmend.diagnosis.signals import SIGKILL, signal_name
 from trainmend.diagnosis.symptoms import Weight
 from trainmend.facts import Fact, Job, Kind
 from trainmend.language import Text
 
-_SIGKILL = 9  # Windows has no name for it
 _CRASHES = frozenset({"SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP"})
 
 _STOPPED = Text("The job was ended by {signal}.", "任务被 {signal} 信号终止。")
@@ -68,14 +66,14 @@ def by_exit(case: Case, job: Job) -> Finding | None:
         return Finding("none", "certain", stands_alone=True)
     number = _fatal_signal(job)
     has_exception = bool(case.failure and case.failure.weight >= Weight.PROGRAMMING_ERROR)
-    if number == _SIGKILL or (job.oom_killed and not has_exception):
+    if number == SIGKILL or (job.oom_killed and not has_exception):
         finding = host_memory.killed(
             case, by_oom_killer=job.oom_killed or bool(case.facts.first(Kind.OOM_KILLED))
         )
         finding.stands_alone = True
         return finding
-    if number and _name(number) not in _CRASHES:
-        notes = [_STOPPED.fill(signal=_name(number)), CAUSES["job.killed"].meaning]
+    if number and signal_name(number) not in _CRASHES:
+        notes = [_STOPPED.fill(signal=signal_name(number)), CAUSES["job.killed"].meaning]
         return Finding("job.killed", "certain" if job.signal else "likely", notes=notes, stands_alone=True)
     if number and not (case.failure and (case.symptom or case.failure.raised)):
         return crashed(case, None)
@@ -108,7 +106,7 @@ def crashed(case: Case, symptom: Fact | None) -> Finding:
     finding = Finding("unknown", "possible", summary=_CRASHED, notes=[_NO_EXCEPTION], check=_TINY_BATCH)
     finding.alternatives = dict(_CRASH_ALTERNATIVES)
     if number := _fatal_signal(case.job):
-        finding.notes.insert(0, _STOPPED.fill(signal=_name(number)))
+        finding.notes.insert(0, _STOPPED.fill(signal=signal_name(number)))
     if not (case.facts.job or (case.failure and case.failure.frames)):
         finding.fixes.append(_FAULTHANDLER)
     return finding
@@ -117,10 +115,3 @@ def crashed(case: Case, symptom: Fact | None) -> Finding:
 def _fatal_signal(job: Job) -> int | None:
     # A shell between us and the job reports its signal as 128 plus the number.
     return job.signal or (job.status - 128 if job.status and 128 < job.status < 160 else None)
-
-
-def _name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"

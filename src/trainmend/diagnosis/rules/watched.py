@@ -7,12 +7,12 @@ from trainmend.diagnosis.finding import Finding
 from trainmend.diagnosis.ranks.ending import considered
 from trainmend.diagnosis.ranks.groups import sentence
 from trainmend.diagnosis.rules.standstill import standstill
+from trainmend.diagnosis.signals import SIGKILL
 from trainmend.diagnosis.symptoms import Weight
 from trainmend.facts import Kind
 from trainmend.language import Text
 from trainmend.watched import Fate, Rank, Watched
 
-_SIGKILL = 9  # Windows has no name for it
 _SIGNALLED = 128  # a status beyond it stands for a signal
 _AMPLE = 0.15  # of the memory, left
 
@@ -126,7 +126,7 @@ def _named_rank(case: Case) -> int | None:
 
 
 def _silent_death(case: Case, rank: Rank, watched: Watched) -> Finding | None:
-    was_killed = rank.status == -_SIGKILL or (rank.status is None and len(watched.ranks) > 1)
+    was_killed = rank.status == -SIGKILL or (rank.status is None and len(watched.ranks) > 1)
     if was_killed and (finding := _not_for_memory(rank, _NOT_FOR_MEMORY if rank.status else _NO_WORD)):
         return finding
     if was_killed and rank.status is None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 from collections.abc import Callable
 
 import torch
@@ -12,6 +11,7 @@ from trainmend.frameworks.torch.engine import Engine, Unsupported
 from trainmend.frameworks.torch.hooks import installed
 from trainmend.frameworks.torch.storages import is_dense
 from trainmend.frameworks.torch.terms import Terms
+from trainmend.lookout.background import in_forked_children
 from trainmend.memory import resident
 from trainmend.memory.budget import Listener
 from trainmend.memory.meter import Meter
@@ -71,5 +71,4 @@ def _start_over() -> None:
         engine.start_over()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_over)
+in_forked_children(_start_over)
