@@ -225,4 +225,48 @@ CAUSES = (
             ),
         ),
     ),
+    Cause(
+        "data.leakage",
+        Text(
+            "A sample is in the training split and in validation or test too.",
+            "同一个样本既在训练集里，又在验证集或测试集里。",
+        ),
+        Text(
+            "The model is scored on what it has learnt by heart, so the scores are too good. Nothing fails: "
+            "only trainmend check reports this.",
+            "模型在自己学过的样本上被评估，指标会虚高。训练不会因此报错，只有 trainmend check 会报告这个问题。",
+        ),
+        fixes=(
+            Advice(
+                Text(
+                    "Keep each such sample in one split only. Remove copies before you split the data.",
+                    "这样的样本只保留在一个划分里。划分数据之前先去重。",
+                ),
+                changes_results=True,
+            ),
+        ),
+        will_not_help=(
+            Text("Renaming the copy: it is still the same sample.", "给副本改名：样本还是同一个。"),
+        ),
+    ),
+    Cause(
+        "data.long-record",
+        Text("A text record is far longer than the rest.", "有一条文本记录比其余的长得多。"),
+        Text(
+            "Its whole batch is padded to its length, which can exhaust memory hours into a run. Only "
+            "trainmend check reports this.",
+            "它所在的整个 batch 都会被填充到它的长度，可能在训练几小时后才耗尽显存。"
+            "只有 trainmend check 会报告这个问题。",
+        ),
+        fixes=(
+            Advice(
+                Text("Cut records to a fixed length when you tokenize them.", "分词时把记录截断到固定长度。"),
+                "tokenizer(text, truncation=True, max_length=MAX_LENGTH)",
+                changes_results=True,
+            ),
+            Advice(
+                Text("Or split that record, or remove it.", "或者拆分、删除这条记录。"), changes_results=True
+            ),
+        ),
+    ),
 )
