@@ -5,7 +5,8 @@ This module loads inside users' training processes, so every name is imported on
 
 TYPE_CHECKING = False  # type checkers read it as true, and `typing` stays unloaded
 if TYPE_CHECKING:
-    from trainmend.api import explain, plan
+    from trainmend.api import check, explain, plan
+    from trainmend.datasets.result import DataCheck, EmptyBatches, Finding
     from trainmend.diagnosis.result import Alternative, Diagnosis, Evidence, Fix, Harmless, Location
     from trainmend.errors import TrainmendError
     from trainmend.forecast.result import Plan, Remedy, Share
@@ -13,8 +14,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Alternative",
+    "DataCheck",
     "Diagnosis",
+    "EmptyBatches",
     "Evidence",
+    "Finding",
     "Fix",
     "Harmless",
     "Location",
@@ -22,13 +26,15 @@ __all__ = [
     "Remedy",
     "Share",
     "TrainmendError",
+    "check",
     "explain",
     "fit",
     "plan",
 ]
 
 _HOMES = {
-    **dict.fromkeys(("explain", "plan"), "trainmend.api"),
+    **dict.fromkeys(("check", "explain", "plan"), "trainmend.api"),
+    **dict.fromkeys(("DataCheck", "EmptyBatches", "Finding"), "trainmend.datasets.result"),
     **dict.fromkeys(("Plan", "Remedy", "Share"), "trainmend.forecast.result"),
     "fit": "trainmend.run.fitting",
     "TrainmendError": "trainmend.errors",

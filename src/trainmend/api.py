@@ -12,6 +12,7 @@ from trainmend.logs import Log, read_facts
 from trainmend.run.stored.sources import Sources
 
 if TYPE_CHECKING:
+    from trainmend.datasets.result import DataCheck
     from trainmend.forecast.result import Plan
 
 
@@ -49,6 +50,31 @@ def plan(
 
     card = choose_card(gpu, memory, "memory=")
     return plan_job(job_for_step(step), card, choose_language(lang))
+
+
+def check(
+    path: str | os.PathLike[str],
+    *,
+    classes: int | None = None,
+    image_root: str | os.PathLike[str] | None = None,
+    batch_size: int | None = None,
+    max_pixels: int | None = None,
+    write_clean: str | os.PathLike[str] | None = None,
+    lang: Language | None = None,
+) -> "DataCheck":
+    """Find the samples of a data set that would crash or corrupt training. The format is recognised.
+
+    `path` is a folder with all of its splits, or one list or annotation file. The other arguments are the
+    command's options. Bad samples are findings, and never exceptions: see `errors` in the result.
+    Raises `TrainmendError` if `path` cannot be read or is no data set.
+    """
+    from trainmend.datasets import checking
+
+    root, clean = (None if given is None else os.fspath(given) for given in (image_root, write_clean))
+    request = checking.Request(
+        os.fspath(path), choose_language(lang), classes, root, batch_size, max_pixels, clean
+    )
+    return checking.check(request)[0]
 
 
 def _names_a_file(text: str) -> bool:

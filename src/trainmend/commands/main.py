@@ -8,11 +8,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from trainmend.commands import explain, plan, run
+from trainmend.commands import check, explain, plan, run
 from trainmend.errors import TrainmendError
 from trainmend.language import choose_language
 
-_COMMANDS = (explain, plan, run)
+_COMMANDS = (explain, plan, run, check)
 _WRONG_CALL = 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 

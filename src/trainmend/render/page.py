@@ -23,7 +23,7 @@ _PAGE = """<!DOCTYPE html>
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
 <title>trainmend: {title}</title>
 <style>{style}</style>
 </head>
@@ -49,6 +49,8 @@ def as_html(shown: Outline, *, figure: str = "", style: str = "") -> str:
     )
     return _PAGE.format(
         language="zh-Hans" if shown.language == "zh" else "en",
+        policy="default-src 'none'; style-src 'unsafe-inline'"
+        + ("; img-src data:" if "<image " in figure else ""),
         style=_STYLE + style,
         title=escape(shown.cause or shown.summary),
         name=escape(shown.cause or shown.tone),

@@ -1,0 +1,176 @@
+"""Writes new lists and annotation files without the bad samples. It never opens an existing file to write."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TextIO
+
+from trainmend.datasets.files.disk import parent, stem
+from trainmend.datasets.files.elements import Elements
+from trainmend.datasets.files.text import open_text
+from trainmend.datasets.findings import ANNOTATIONS, Findings
+from trainmend.datasets.formats.coco import IMAGES
+from trainmend.datasets.model import Dataset, Part, Sample
+from trainmend.errors import TrainmendError
+from trainmend.language import Text
+
+_CHUNK = 2**20
+_EXISTS = Text(
+    "{path}: this exists, and will not be overwritten; give a new name",
+    "{path}：该文件已存在，不会覆盖它；请换一个名字",
+)
+_UNWRITABLE = Text("{path}: cannot write it ({reason})", "{path}：无法写入（{reason}）")
+_WROTE = Text(
+    "Wrote {path}, with {kept:,} of {total:,} samples.",
+    "已写入 {path}，保留了 {total:,} 个样本中的 {kept:,} 个。",
+)
+_WROTE_COCO = Text(
+    "Wrote {path}, with {kept:,} of {total:,} images, and without {dropped:,} annotations.",
+    "已写入 {path}，保留了 {total:,} 张图片中的 {kept:,} 张，去掉了 {dropped:,} 条标注。",
+)
+_SAME_PATHS = Text(
+    "{wrote} Its paths are unchanged, so check it with --image-root {root}",
+    "{wrote}其中的路径没有改动，检查它时请加上 --image-root {root}",
+)
+_NOT_WHOLE = Text(
+    "No clean copy of {source} was written: it does not parse to its end.",
+    "没有写出 {source} 的干净副本：该文件无法完整解析。",
+)
+_NOTHING_LEFT = Text(
+    "No clean copy of {source} was written: no sample is sound.",
+    "没有写出 {source} 的干净副本：没有任何完好的样本。",
+)
+_STILL_FROM_ONE = Text(
+    "The labels of the clean copy still count from 1: dropping samples cannot mend that.",
+    "干净副本中的标签仍然从 1 开始：这个问题无法靠删除样本解决。",
+)
+
+
+def refuse_unusable(target: str) -> None:
+    """Before the work, and not after it."""
+    if os.path.lexists(target) and not os.path.isdir(target):
+        raise TrainmendError(_EXISTS.fill(path=target))
+    folder = target if os.path.isdir(target) else parent(target)
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+        raise TrainmendError(
+            _UNWRITABLE.fill(path=target, reason=Text("no writable folder", "没有可写的目录"))
+        )
+
+
+def write_clean(dataset: Dataset, target: str, findings: Findings) -> list[str]:
+    paths = _paths(dataset, target)
+    for path in filter(os.path.lexists, paths.values()):
+        raise TrainmendError(_EXISTS.fill(path=path))
+    written = []
+    for part, path in paths.items():
+        if part.form == "json":
+            _drop_elements(part, IMAGES if dataset.format == "coco" else "")
+        kept = sum(not sample.is_bad for sample in part.samples)
+        if not part.is_whole or not kept:
+            findings.note((_NOTHING_LEFT if part.is_whole else _NOT_WHOLE).fill(source=part.path))
+            continue
+        _write(dataset, part, path)
+        written.append(path)
+        wrote = (_WROTE_COCO if dataset.format == "coco" else _WROTE).fill(
+            path=path, kept=kept, total=len(part.samples), dropped=len(part.dropped.get(ANNOTATIONS, ()))
+        )
+        if part.root and not os.path.samefile(parent(path), parent(part.path)):
+            wrote = _SAME_PATHS.fill(wrote=wrote, root=shlex.quote(part.root))
+        findings.note(wrote)
+    if written and findings.has("counted-from-one"):
+        findings.note(_STILL_FROM_ONE)
+    return written
+
+
+def _paths(dataset: Dataset, target: str) -> dict[Part, str]:
+    """The training split gets the name itself, and the others add theirs. A folder gets them all."""
+    paths: dict[Part, str] = {}
+    is_folder = os.path.isdir(target) or target.endswith(("/", os.sep))
+    for part in dict.fromkeys([*dataset.training, *dataset.parts]):
+        if is_folder:
+            name = f"{part.split or 'all'}.txt" if part.form == "folder" else os.path.basename(part.path)
+            path = os.path.join(target, name)
+        else:
+            path = target
+        base, extension = os.path.splitext(path)
+        tags = (part.split or "rest", stem(part.path), f"{part.split}{len(paths)}")
+        choices = [path, *(f"{base}.{tag}{extension}" for tag in tags)]
+        paths[part] = next(choice for choice in choices if choice not in paths.values())
+    return paths
+
+
+def _write(dataset: Dataset, part: Part, path: str) -> None:
+    is_ours = False
+    try:
+        os.makedirs(parent(path), exist_ok=True)
+        with open(path, "x", encoding="utf-8", errors="surrogateescape", newline="") as copy:
+            is_ours = True
+            if part.form == "folder":
+                copy.writelines(_new_list(dataset, part, parent(path)))
+            else:
+                with open_text(part.path) as source:
+                    copy.reconfigure(encoding=source.encoding, errors=source.errors)
+                    copy.writelines((_kept_lines if part.form == "lines" else _kept_elements)(part, source))
+    except BaseException as error:
+        if is_ours:  # half a list would pass for a whole one
+            with suppress(OSError):
+                os.remove(path)
+        if isinstance(error, OSError):
+            raise TrainmendError(_UNWRITABLE.fill(path=path, reason=error.strerror)) from error
+        raise
+
+
+def _kept_lines(part: Part, source: TextIO) -> Iterator[str]:
+    bad = {
+        line for sample in part.samples if sample.is_bad for line in range(sample.line or 0, sample.key + 1)
+    }
+    return (line for number, line in enumerate(source, 1) if number not in bad)
+
+
+def _drop_elements(part: Part, array: str) -> None:
+    """An image goes with its last annotation: it would otherwise teach that its objects are background."""
+    dropped = part.dropped.setdefault(ANNOTATIONS, set())
+    annotated = {sample for key, sample in enumerate(part.owners) if key not in dropped}
+    for key, owner in enumerate(part.owners):
+        if owner and (owner.is_bad or owner not in annotated):
+            owner.is_bad = True
+            dropped.add(key)
+    for sample in part.samples:
+        if sample.is_bad:
+            part.drop(array, sample.key)
+
+
+def _kept_elements(part: Part, source: TextIO) -> Iterator[str]:
+    """The file's own text, less the dropped elements and a comma for each."""
+    done, has_kept = 0, False
+    with open_text(part.path) as ahead:
+        for element in Elements(ahead):
+            gap, text = source.read(element.start - done), source.read(element.end - element.start)
+            done = element.end
+            if element.position == 0:
+                yield gap
+                has_kept = False
+            if element.position not in part.dropped.get(element.key, ()):
+                yield gap + text if has_kept else text
+                has_kept = True
+    yield from iter(lambda: source.read(_CHUNK), "")
+
+
+def _new_list(dataset: Dataset, part: Part, folder: str) -> Iterator[str]:
+    """Its paths start from its own folder if the data is under that, and are absolute if not."""
+    start = os.path.join(os.path.abspath(folder), "")
+    numbers = {label: number for number, label in enumerate(part.classes.by_label if part.classes else ())}
+
+    def line(sample: Sample) -> list[str]:
+        files = [sample.image, sample.annotation if dataset.format == "voc" else sample.mask]
+        cells = [os.path.abspath(file).removeprefix(start) for file in files if file]
+        if dataset.format == "yolo":  # Ultralytics takes `./` for the list's folder
+            return [os.path.join(".", cells[0])]
+        return cells if sample.label is None else [*cells, str(numbers[sample.label])]
+
+    is_labelled = dataset.format in ("class-folders", "voc")  # a list of those has no place for a lone image
+    for sample in part.samples:
+        is_lone = is_labelled and sample.targets == 0 and not sample.annotation
+        if not sample.is_bad and not is_lone:
+            yield " ".join(line(sample)) + "\n"

@@ -1,0 +1,213 @@
+"""Lists of files. After each path comes a label, a mask, a VOC file, or nothing, as for YOLO."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from trainmend.datasets.files.disk import is_image, parent, suffix
+from trainmend.datasets.files.locating import Locator, locate, spread
+from trainmend.datasets.files.names import split_of_file
+from trainmend.datasets.files.text import first_lines, numbered_lines
+from trainmend.datasets.findings import MISSING, quote
+from trainmend.datasets.formats import voc
+from trainmend.datasets.formats.labels import are_mostly, classes_near, label_column, whole_number
+from trainmend.datasets.formats.list_lines import Cut, cuts, fields, names_a_file
+from trainmend.datasets.formats.yolo_labels import LabelFolders, read_labels
+from trainmend.datasets.model import Dataset, Part, Sample, Split
+from trainmend.datasets.reading import Reading
+from trainmend.language import Text
+
+Holds = Literal["nothing", "mask", "xml", "txt", "number", "name", "more"]
+
+_FORMATS = {"mask": "masks", "xml": "voc", "txt": "yolo"}
+_PEEK = 50
+_MOST_TITLE_LINES = 5
+_NO_PATH = Text("names no file: {line}", "没有文件路径：{line}")
+_EXPECTED: dict[Holds, Text] = {
+    "mask": Text("expected a mask after the path: {line}", "路径后应为掩码文件：{line}"),
+    "xml": Text("expected an XML file after the path: {line}", "路径后应为 XML 文件：{line}"),
+    "txt": Text("expected a label file after the path: {line}", "路径后应为标签文件：{line}"),
+    "number": Text("expected a path and one whole number: {line}", "应为路径和一个整数：{line}"),
+    "name": Text("has no label: {line}", "没有标签：{line}"),
+    "more": Text("has nothing after the path: {line}", "路径后没有内容：{line}"),
+}
+_NOT_JUDGED = Text(
+    "What follows the paths in {file} is not one class, so only the files were checked.",
+    "{file} 中路径之后的内容不是单个类别，因此只检查了文件。",
+)
+
+
+def is_list(path: str) -> bool:
+    lines = first_lines(path, _PEEK)
+    named = sum(names_a_file(line) and not line.startswith("{") for line in lines)
+    return named >= max(1, (len(lines) - _MOST_TITLE_LINES) / 2)
+
+
+def is_list_of_stems(reading: Reading, path: str) -> bool:
+    """Such as Kaggle's, whose first column is an image's name without its extension."""
+    probes = [
+        [cut.path for cut in islice(cuts(line, by_extension=False), 1)] for line in first_lines(path, _PEEK)
+    ]
+    first = Locator(reading.disk, reading.image_root or parent(path), adds_extension=True)
+    locator = locate(first, path, probes, is_told=bool(reading.image_root)).locator
+    return 2 * sum(any(map(locator.find, names)) for names in probes) >= max(len(probes), 1)
+
+
+def read(reading: Reading, paths: list[str]) -> Dataset:
+    labels = LabelFolders(reading.disk)
+    lists = [_List(reading, path, split_of_file(path), labels) for path in paths]
+    holds = [found.read() for found in lists]
+    if "txt" in holds and len(paths) > 1:
+        labels.report_orphans(reading)
+    for found in lists:
+        folders = [parent(found.part.path), found.part.root, *labels.by_images.values()]
+        found.part.classes = classes_near(reading.disk, folders if "txt" in holds else folders[:2])
+    name = next((_FORMATS[held] for held in holds if held in _FORMATS), "list")
+    return Dataset(name, [found.part for found in lists])
+
+
+def read_yolo_list(
+    reading: Reading, path: str, split: Split, labels: LabelFolders, keypoints: int | None
+) -> Part:
+    found = _List(reading, path, split, labels, keypoints)
+    found.read(None if split == "test" else "txt")
+    return found.part
+
+
+class _Entry(NamedTuple):
+    line: int
+    text: str
+    image: str | None  # None if the line names no file
+    value: str
+
+
+class _List:
+    def __init__(
+        self, reading: Reading, path: str, split: Split, labels: LabelFolders, keypoints: int | None = None
+    ) -> None:
+        self.reading, self.labels, self.keypoints = reading, labels, keypoints
+        self.part = Part(path, split, "lines")
+        self.lines = [
+            (number, line) for number, line in numbered_lines(path) if line[0] != "#" or line[1:2].strip()
+        ]
+        self.by_extension = is_list(path)
+        sampled = [list(cuts(line, by_extension=self.by_extension)) for _, line in spread(self.lines)]
+        probes = [[cut.path for cut in options] for options in sampled if options]
+        self.locator = reading.locator(self.part, probes, adds_extension=not self.by_extension)
+        found = (next((cut for cut in options if self.locator.find(cut.path)), None) for options in sampled)
+        leads = Counter(len(fields(cut.before)) for cut in found if cut)
+        self.lead = max(leads, key=leads.__getitem__, default=0)  # the number of fields before the path
+        self.header = self._take_header()
+        self.column = label_column(self.header) if len(self.header) > 2 else None
+
+    def read(self, holds: Holds | None = None) -> Holds:
+        holds = holds or self._holds(list(self._entries(spread(self.lines))))
+        if holds == "more":
+            self.reading.findings.note(_NOT_JUDGED.fill(file=self.part.path))
+        for entry in self._entries(self.lines):
+            sample = Sample(self.part.path, entry.line, entry.image, key=entry.line)
+            if not entry.image or not self._add(sample, entry.value, holds):
+                message = _EXPECTED[holds] if entry.image else _NO_PATH
+                self.reading.add(self.part, sample)
+                self.reading.findings.add(
+                    "malformed", sample.place, message.fill(line=quote(entry.text)), sample
+                )
+        self.lines.clear()
+        return holds
+
+    def _take_header(self) -> list[str]:
+        """The last of the first lines that are neither a sample nor an attempt at one."""
+        header: list[str] = []
+        for _, line in self.lines[:_MOST_TITLE_LINES]:
+            cells = fields(line)
+            numbers = [whole_number(cell) is not None for cell in cells if cell]
+            is_sample = self._cut(line)[1] if self.by_extension else self._cut(line)[2]
+            if is_sample or (
+                numbers[-1:] == [True] and not all(numbers) and ("/" in line or not self.by_extension)
+            ):
+                break
+            header = cells
+            del self.lines[0]
+        return header
+
+    def _cut(self, line: str) -> tuple[Cut | None, str | None, bool]:
+        """The cut whose path exists, or else the likeliest; its path; and whether that exists."""
+        likeliest = None
+        for cut in cuts(line, by_extension=self.by_extension):
+            if (len(fields(cut.before)) if cut.before else 0) == self.lead:
+                if found := self.locator.find(cut.path):
+                    return cut, found, True
+                likeliest = likeliest or cut
+        if not likeliest or line.startswith("#"):
+            return None, None, False
+        return likeliest, self.locator.expected(likeliest.path), False
+
+    def _entries(self, lines: Sequence[tuple[int, str]]) -> Iterator[_Entry]:
+        for number, line in lines:
+            cut, image, _ = self._cut(line)
+            if cut or not line.startswith("#"):
+                yield _Entry(number, line, image, self._value(cut) if cut else "")
+
+    def _value(self, cut: Cut) -> str:
+        if self.column is not None:
+            cells = [*fields(cut.before), cut.path, *fields(cut.after)]
+            return cells[self.column] if self.column < len(cells) else ""
+        is_index = self.header[:1] and label_column(self.header[:1]) is None
+        return (cut.after or ("" if is_index else cut.before)).strip("\"' ")
+
+    def _holds(self, entries: list[_Entry]) -> Holds:
+        values = [entry.value for entry in entries if entry.value]
+        if 2 * len(values) < len(entries) or not values:
+            return (
+                "txt"
+                if any(entry.image and self.labels.label_of(entry.image) for entry in entries)
+                else "nothing"
+            )
+        kinds = Counter(map(_kind, values))
+        for kind in ("mask", "xml", "txt", "number"):
+            if are_mostly(kinds[kind], len(values)):
+                return kind
+        return "more" if kinds["more"] >= kinds["name"] else "name"
+
+    def _add(self, sample: Sample, value: str, holds: Holds) -> bool:
+        """False if the value is not what the list holds."""
+        reading, part = self.reading, self.part
+        if holds == "txt" and not value:
+            sample.annotation = self.labels.label_of(sample.image or "")
+        elif holds != "nothing" and (not value or (holds not in ("name", "more") and _kind(value) != holds)):
+            return False
+        elif holds in ("xml", "txt"):
+            sample.annotation = self.locator.find(value)
+            if not sample.annotation:
+                message = MISSING.fill(path=self.locator.expected(value))
+                reading.findings.add("missing-file", sample.place, message, reading.add(part, sample))
+                return True
+        elif holds == "mask":
+            sample.mask = (
+                self.locator.find(value)
+                or self.locator.find(fields(value)[-1])
+                or self.locator.expected(value)
+            )
+        elif holds in ("number", "name"):
+            sample.label = whole_number(value) if holds == "number" else value
+        if holds == "xml":
+            voc.read_sample(reading, part, sample)
+        else:
+            reading.add(part, sample)
+        if holds == "txt":
+            read_labels(reading, part, sample, self.keypoints)
+        return True
+
+
+def _kind(value: str) -> Holds:
+    if whole_number(value) is not None:
+        return "number"
+    if is_image(value):
+        return "mask"
+    if suffix(value) in (".xml", ".txt"):
+        return "xml" if suffix(value) == ".xml" else "txt"
+    is_data = (
+        value[0] in "[{" or len(fields(value.replace(" ", "_"))) > 1 or not value.strip("0123456789.-+e ")
+    )
+    return "more" if is_data else "name"

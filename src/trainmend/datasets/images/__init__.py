@@ -1,0 +1,1 @@
+"""Decodes images, on every core. Only the worker processes import a decoder."""
