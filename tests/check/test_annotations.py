@@ -98,13 +98,37 @@ def test_in_a_coco_file_of_one_line_an_annotation_is_named_by_its_id(tmp_path):
     document = sets.coco_document()
     document["annotations"][3]["bbox"][2] = 0
     write(sets.coco(tmp_path) / COCO, json.dumps(document))
-    assert check(tmp_path).findings[0].message.startswith("annotation 103: ")
+    assert check(tmp_path).findings[0].message.startswith("annotation 103 (3.jpg): ")
 
 
-def test_a_coco_file_cut_short_is_one_fault(tmp_path):
+@pytest.mark.parametrize(("end", "line"), [('"image_id": 3', 15), ("{", 1)])
+def test_a_coco_file_cut_short_is_one_fault(end, line, tmp_path):
     path = sets.coco(tmp_path) / COCO
-    write(path, path.read_text().partition('"image_id": 3')[0])
-    assert found(tmp_path) == [("malformed", COCO, 15)]
+    write(path, path.read_text().partition(end)[0])
+    assert found(tmp_path) == [("malformed", COCO, line)]
+
+
+def test_an_image_id_that_is_text_in_one_place_only(tmp_path):
+    replace(sets.coco(tmp_path) / COCO, '"image_id": 3', '"image_id": "3"')
+    assert "one is text, and one a number" in check(tmp_path).findings[0].message
+
+
+def test_categories_numbered_unlike_the_training_split(tmp_path):
+    document = sets.coco_document("val")
+    document["categories"] = [{"id": 1, "name": "dog"}, {"id": 2, "name": "cat"}]
+    sets.write_coco(sets.coco(tmp_path), document, "val")
+    assert found(tmp_path) == [("label-range", COCO.replace("train", "val"), line) for line in (14, 15)]
+
+
+def test_a_tab_in_yaml_is_an_error_and_the_check_goes_on(tmp_path):
+    replace(sets.yolo(tmp_path) / "data.yaml", "  ", "\t")
+    replace(tmp_path / "labels/train/3.txt", "1 ", "2 ")
+    assert found(tmp_path) == [("malformed", "data.yaml", 4), ("label-range", "labels/train/3.txt", 1)]
+
+
+def test_a_training_split_with_no_target_at_all_is_an_error(tmp_path):
+    shutil.rmtree(sets.yolo(tmp_path) / "labels")
+    assert found(tmp_path)[0] == ("no-samples", "images/train", None)
 
 
 @pytest.mark.parametrize("make", [sets.yolo, sets.yolo_folders])
@@ -116,7 +140,8 @@ def test_a_coco_file_cut_short_is_one_fault(tmp_path):
         ("1 0.95 0.5 0.4 0.2", "box-outside"),
         ("1 32 24 16 12", "box-not-normalised"),
         ("1 0.5 nan 0.2 0.2", "box-not-finite"),
-        ("1 0.1 0.1 0.9 0.1 0.5 1.4", "box-outside"),
+        ("1 0.1 0.1 0.5 0.2 0.9 0.1 0.9 0.5 0.5 1.4", "box-outside"),
+        ("1 0.5 0.5 0.2 0.21 0.4 0.4 0.1 0.1", "malformed"),
         ("9 0.5 0.5 0.2 0.2", "label-range"),
         ("1 0.5 0.5 0.2", "malformed"),
         ("1 0.5 0.5 0.2 0.2 0.93", "malformed"),
@@ -166,6 +191,11 @@ def test_a_mask(make, options, kinds, tmp_path):
     path = sets.mask(next(make(tmp_path).rglob("3.png")), **options)
     sets.mask(path.with_stem("5"), 255)  # which losses ignore
     assert found(tmp_path, classes=3) == [(kind, str(path.relative_to(tmp_path)), None) for kind in kinds]
+
+
+def test_a_mask_in_colour_among_others(tmp_path):
+    write(sets.masks(tmp_path) / "masks/train/3.png", sets.encoded(sets.picture(), "PNG"))
+    assert found(tmp_path) == [("mask-channels", "masks/train/3.png", None)]
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,21 @@ def test_coco_loses_a_bad_annotation_and_an_image_that_has_no_other(bad, tmp_pat
     assert json.loads((tmp_path / "clean.json").read_text()) == document
 
 
+@pytest.mark.parametrize("make", [sets.yolo, sets.yolo_folders])
+def test_yolo_gets_a_description_if_the_name_asks_for_one(make, tmp_path):
+    write(make(tmp_path) / "labels/train/3.txt", "1 2 3")
+    check(tmp_path, write_clean=tmp_path / "clean.yaml")
+    copy = check(tmp_path / "clean.yaml")
+    assert (copy.splits, copy.classes, copy.findings) == ({"train": 7, "val": 4}, 2, ())
+
+
+def test_a_clean_list_of_ids_is_not_blamed_for_what_it_leaves_out(tmp_path):
+    (sets.voc(tmp_path) / "JPEGImages/3.jpg").unlink()
+    sets_folder = tmp_path / "ImageSets/Main"
+    assert check(sets_folder / "train.txt", write_clean=sets_folder / "clean.txt").errors == 1
+    assert check(sets_folder / "clean.txt").findings == ()
+
+
 def test_samples_with_warnings_stay(tmp_path):
     sets.image(sets.lists(tmp_path) / "images/3.jpg", mode="L")
     assert check(tmp_path / "train_list.txt", write_clean=tmp_path / "clean.txt").warnings == 1

@@ -55,6 +55,51 @@ def test_a_short_list_among_class_folders_does_not_stand_for_them(tmp_path):
     assert "blurred.txt" in result.notes[0]
 
 
+def test_a_list_for_validation_alone_does_not_hide_the_training_folders(tmp_path):
+    write(sets.folders(tmp_path) / "val/val_annotations.txt", "cat/8.jpg\tcat\ndog/9.jpg\tdog\n")
+    assert check(tmp_path).splits == {"train": 8, "val": 4}
+
+
+def test_many_images_that_no_list_names_get_a_note(tmp_path):
+    for number in range(9):
+        image(tmp_path / "more" / f"{number}.jpg")
+    (note,) = check(sets.lists(tmp_path)).notes
+    assert note.startswith(f"9 other images, such as {tmp_path}/more/0.jpg")
+
+
+def test_class_folders_inside_images(tmp_path):
+    for _, number, label in sets.SAMPLES:
+        image(tmp_path / "images" / f"dish{number % 3}" / f"{number}{label}.jpg")
+    write(tmp_path / "meta/classes.txt", "dish0\ndish1\ndish2\n")
+    assert check(tmp_path).classes == 3
+
+
+def test_voc_with_masks_as_well(tmp_path):
+    for _, number, _ in sets.SAMPLES:
+        for folder in ("SegmentationClass", "SegmentationObject"):
+            mask(tmp_path / folder / f"{number}.png", size=(9, 9) if number == 3 else (64, 48))
+    assert check(sets.voc(tmp_path)).samples == 12
+    assert found(tmp_path) == [("mask-size", "SegmentationClass/3.png", None)]
+
+
+def test_texts_that_mention_images_and_lie_beside_a_plot(tmp_path):
+    image(tmp_path / "lengths.jpg")
+    write(tmp_path / "train.csv", "id,text,label\n" + "".join(f"{n},see {n}.jpg,{n % 2}\n" for n in range(8)))
+    result = check(tmp_path)
+    assert (result.format, result.samples, result.errors) == ("csv", 8, 0)
+
+
+def test_a_header_of_any_names(tmp_path):
+    table = write(tmp_path / "a.csv", "src,tgt\n" + "".join(f"{n} cats,{n} Katzen\n" for n in range(8)))
+    assert check(table).samples == 8
+
+
+def test_row_numbers_and_codes_are_no_class_indices(tmp_path):
+    rows = write(sets.lists(tmp_path) / "a.txt", "".join(f"{n + 1} images/{n}.jpg\n" for n in range(12)))
+    codes = write(tmp_path / "b.txt", "".join(f"images/{n}.jpg {100 + n % 3}\n" for n in range(12)))
+    assert [(check(path).classes, found(path)) for path in (rows, codes)] == [(None, []), (3, [])]
+
+
 def test_a_roboflow_export(tmp_path):
     for split, number, label in sets.SAMPLES:
         folder = tmp_path / split.replace("val", "valid")

@@ -2,11 +2,11 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TextIO
 
-from trainmend.datasets.files.disk import parent, stem
+from trainmend.datasets.files.disk import parent, stem, suffix
 from trainmend.datasets.files.elements import Elements
 from trainmend.datasets.files.text import open_text
 from trainmend.datasets.findings import ANNOTATIONS, Findings
@@ -16,6 +16,8 @@ from trainmend.errors import TrainmendError
 from trainmend.language import Text
 
 _CHUNK = 2**20
+_WHEREABOUTS = ("path", "download", "train", "val", "valid", "validation", "test")
+_DESCRIBED = Text("Wrote {path}, which names those lists.", "已写入 {path}，它指向上述列表。")
 _EXISTS = Text(
     "{path}: this exists, and will not be overwritten; give a new name",
     "{path}：该文件已存在，不会覆盖它；请换一个名字",
@@ -59,7 +61,8 @@ def refuse_unusable(target: str) -> None:
 
 
 def write_clean(dataset: Dataset, target: str, findings: Findings) -> list[str]:
-    paths = _paths(dataset, target)
+    describes = dataset.format == "yolo" and suffix(target) in (".yaml", ".yml")
+    paths = _paths(dataset, os.path.splitext(target)[0] + ".txt" if describes else target)
     for path in filter(os.path.lexists, paths.values()):
         raise TrainmendError(_EXISTS.fill(path=path))
     written = []
@@ -70,14 +73,24 @@ def write_clean(dataset: Dataset, target: str, findings: Findings) -> list[str]:
         if not part.is_whole or not kept:
             findings.note((_NOTHING_LEFT if part.is_whole else _NOT_WHOLE).fill(source=part.path))
             continue
-        _write(dataset, part, path)
+        if part.form == "folder" or describes:
+            _write(path, _new_list(dataset, part, parent(path)))
+        else:
+            with open_text(part.path) as source:
+                _write(path, (_kept_lines if part.form == "lines" else _kept_elements)(part, source), source)
         written.append(path)
         wrote = (_WROTE_COCO if dataset.format == "coco" else _WROTE).fill(
             path=path, kept=kept, total=len(part.samples), dropped=len(part.dropped.get(ANNOTATIONS, ()))
         )
-        if part.root and not os.path.samefile(parent(path), parent(part.path)):
+        if part.root and not describes and not os.path.samefile(parent(path), parent(part.path)):
             wrote = _SAME_PATHS.fill(wrote=wrote, root=shlex.quote(part.root))
         findings.note(wrote)
+    if written and describes:
+        _write(
+            target, [_description(dataset, {part: path for part, path in paths.items() if path in written})]
+        )
+        written.append(target)
+        findings.note(_DESCRIBED.fill(path=target))
     if written and findings.has("counted-from-one"):
         findings.note(_STILL_FROM_ONE)
     return written
@@ -100,18 +113,16 @@ def _paths(dataset: Dataset, target: str) -> dict[Part, str]:
     return paths
 
 
-def _write(dataset: Dataset, part: Part, path: str) -> None:
+def _write(path: str, pieces: Iterable[str], source: TextIO | None = None) -> None:
+    """In the encoding of `source`, if there is one."""
     is_ours = False
     try:
         os.makedirs(parent(path), exist_ok=True)
         with open(path, "x", encoding="utf-8", errors="surrogateescape", newline="") as copy:
             is_ours = True
-            if part.form == "folder":
-                copy.writelines(_new_list(dataset, part, parent(path)))
-            else:
-                with open_text(part.path) as source:
-                    copy.reconfigure(encoding=source.encoding, errors=source.errors)
-                    copy.writelines((_kept_lines if part.form == "lines" else _kept_elements)(part, source))
+            if source:
+                copy.reconfigure(encoding=source.encoding, errors=source.errors)
+            copy.writelines(pieces)
     except BaseException as error:
         if is_ours:  # half a list would pass for a whole one
             with suppress(OSError):
@@ -155,6 +166,24 @@ def _kept_elements(part: Part, source: TextIO) -> Iterator[str]:
                 yield gap + text if has_kept else text
                 has_kept = True
     yield from iter(lambda: source.read(_CHUNK), "")
+
+
+def _description(dataset: Dataset, lists: dict[Part, str]) -> str:
+    """A `data.yaml` for these lists. With no `path`, loaders look for them beside it."""
+    import yaml
+
+    splits: dict[str, list[str]] = {}
+    for part, path in lists.items():
+        splits.setdefault(part.split or "train", []).append(os.path.basename(path))
+    settings: dict[object, object] = {
+        split: names if names[1:] else names[0] for split, names in splits.items()
+    }
+    settings |= {key: value for key, value in dataset.settings.items() if key not in _WHEREABOUTS}
+    if not dataset.settings and (classes := dataset.parts[0].classes):
+        settings["names"] = [entry.name for entry in classes.by_label.values()]
+    elif not dataset.settings:
+        settings["nc"] = max((int(label) for part in lists for label in part.boxes.labels), default=0) + 1
+    return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
 
 
 def _new_list(dataset: Dataset, part: Part, folder: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Collects findings, and marks what they make unfit to train on."""
 
+import os
 from collections.abc import Iterator
 
 from trainmend.datasets.kinds import KINDS
@@ -37,7 +38,7 @@ class Findings:
                 box.sample.is_bad = True
             else:
                 part.drop(ANNOTATIONS, box.key)
-        self._keep(kind, box.place, of_annotation(box.name, message), box.sample, box)
+        self._keep(kind, box.place, of_annotation(box.name, message, box.sample.image), box.sample, box)
 
     def add_unreadable(self, path: str, reason: object, sample: Sample | None = None) -> None:
         message = UNREADABLE.fill(detail=getattr(reason, "strerror", None) or reason)
@@ -63,9 +64,10 @@ class Findings:
         self._by_kind[kind][Finding(cause, severity, place.file, place.line, said, kind, image)] = sample, box
 
 
-def of_annotation(name: object, message: Text) -> Text:
+def of_annotation(name: object, message: Text, image: str | None = None) -> Text:
     """A JSON file is often one line, so an annotation is found by its id."""
-    return message if name is None else _OF_ANNOTATION.fill(name=quote(name), message=message)
+    where = f" ({os.path.basename(image)})" if image else ""
+    return message if name is None else _OF_ANNOTATION.fill(name=quote(name) + where, message=message)
 
 
 def quote(value: object) -> str:

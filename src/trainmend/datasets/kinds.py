@@ -131,6 +131,12 @@ KINDS = {
             "重新导出掩码，或用最近邻插值缩放它。",
         ),
     ),
+    "mask-channels": Kind(
+        _SHAPE,
+        "error",
+        Text("Mask in colour", "掩码是彩色图片"),
+        Text("Save it with one channel, of class numbers.", "把它保存为单通道、像素值为类别编号的图片。"),
+    ),
     "no-image": Kind(
         _ANNOTATION,
         "error",
@@ -151,8 +157,8 @@ KINDS = {
         "warning",
         Text("Sample with no targets", "样本没有目标"),
         Text(
-            "They do no harm if the loss can take a batch without any. --batch-size gives the chance of one.",
-            "只要损失函数能处理没有目标的 batch 就无妨。--batch-size 可以给出这种 batch 出现的概率。",
+            "Label them, or make sure that the loss can take a batch with no targets.",
+            "给它们补上标注，或确认损失函数能处理没有目标的 batch。",
         ),
     ),
     "empty-class": Kind(
@@ -166,8 +172,8 @@ KINDS = {
         "warning",
         Text("Missing split", "缺少数据划分"),
         Text(
-            "Add it, or turn evaluation off: a job may look for it only after its first epoch.",
-            "补上它，或关闭评估：任务可能在第一个 epoch 之后才去读取它。",
+            "Add it, or take it out of the settings: a job may look for it only after its first epoch.",
+            "补上它，或从配置中去掉它：任务可能在第一个 epoch 之后才去读取它。",
         ),
     ),
     "odd-mode": Kind(

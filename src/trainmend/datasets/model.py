@@ -126,6 +126,7 @@ class Part:
     root: str | None = None  # from which its paths start, if it lists any
     dropped: dict[str, set[int]] = field(default_factory=dict)  # bad elements, by their JSON array
     owners: list[Sample | None] = field(default_factory=list)  # of each annotation in a JSON array
+    polygons: list[tuple[Box, int]] = field(default_factory=list)  # the first few, and their points
     is_whole: bool = True  # whether the file could be read to its end
 
     def drop(self, array: str, position: int) -> None:
@@ -138,6 +139,7 @@ class Dataset:
     parts: list[Part]
     expects_splits: bool = True  # a file given alone says nothing of the others
     path: str = ""  # of its folder, or of the file that names its splits
+    settings: dict[object, object] = field(default_factory=dict)  # all that such a file holds
 
     @property
     def training(self) -> list[Part]:

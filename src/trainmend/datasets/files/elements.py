@@ -78,7 +78,8 @@ class Elements:
                 may_be_cut = len(self._text) - error.pos < _NEAR_THE_END or "Unterminated" in error.msg
                 if may_be_cut and self._read_on():
                     continue
-                raise BrokenJsonError(error.msg.removesuffix(" at"), self._line_at(error.pos)) from None
+                self._at = error.pos
+                raise self._broken(error.msg.removesuffix(" at")) from None
             except (RecursionError, ValueError) as error:  # too deep, or a number of too many digits
                 raise self._broken(str(error)) from None
             if len(self._text) - end >= _NEAR_THE_END or not self._read_on():
@@ -115,4 +116,4 @@ class Elements:
         return self._line
 
     def _broken(self, reason: str) -> BrokenJsonError:
-        return BrokenJsonError(reason, self._line_at(self._at))
+        return BrokenJsonError(f"{reason} (char {self._passed + self._at})", self._line_at(self._at))

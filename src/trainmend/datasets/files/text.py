@@ -72,6 +72,6 @@ def _encoding(file: BinaryIO) -> str:
             return "utf-8"
     text = (chunk := chunk + file.read(_CHUNK)).decode("utf-8", "replace")
     faults = text.count("\ufffd")
-    if 2 * faults <= len(text) - len(text.encode("ascii", "ignore")):
+    if 5 * faults <= len(text) - len(text.encode("ascii", "ignore")):
         return "utf-8"
     return "gb18030" if 2 * chunk.decode("gb18030", "replace").count("\ufffd") < faults else "utf-8"

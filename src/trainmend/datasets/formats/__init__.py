@@ -1,14 +1,23 @@
 """Recognises a data set by what is in it, and has its format's module read it."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 
 from trainmend.datasets.files import table
 from trainmend.datasets.files.disk import IMAGE_SUFFIXES, is_image, parent, suffix
+from trainmend.datasets.files.elements import BrokenJsonError, Elements
 from trainmend.datasets.files.names import meaning, split_of_file
-from trainmend.datasets.files.text import first_lines
+from trainmend.datasets.files.text import first_lines, open_text
 from trainmend.datasets.formats import coco, folders, lists, masks, records, voc, yolo
-from trainmend.datasets.formats.choosing import are_an_aside, choose, is_prose, nearby_files
+from trainmend.datasets.formats.choosing import (
+    are_an_aside,
+    choose,
+    image_counts,
+    is_prose,
+    nearby_files,
+    note_unchecked_images,
+)
 from trainmend.datasets.formats.labels import is_class_file
 from trainmend.datasets.formats.record_files import is_json_lines
 from trainmend.datasets.model import Dataset, Part, Sample
@@ -16,12 +25,15 @@ from trainmend.datasets.reading import Reading
 
 _YAML, _TABLES, _JSON_LINES = (".yaml", ".yml"), (".csv", ".tsv"), (".jsonl", ".ndjson")
 _LISTS = (".txt", ".list", ".lst", *_TABLES)
+_STRAY_IMAGES = 5  # such as plots
 
 
 def read(reading: Reading, path: str) -> Dataset | None:
     """None if it is no data set that we know. Raises OSError."""
     if os.path.isdir(path):
-        return _read_folder(reading, path)
+        if dataset := _read_folder(reading, path):
+            note_unchecked_images(reading, path, dataset)
+        return dataset
     if (dataset := _read_file(reading, path)) and suffix(path) not in _YAML:
         dataset.expects_splits = False
     return dataset
@@ -65,10 +77,11 @@ def _read_folder(reading: Reading, root: str) -> Dataset | None:
     if descriptions := list(filter(yolo.is_description, disk.files(root, *_YAML))):
         descriptions.sort(key=lambda path: not os.path.basename(path).startswith("data"))
         return yolo.read_description(reading, descriptions[0])
-    cocos = [
-        path for path in nearby_files(disk, root, ".json") if not is_json_lines(path) and coco.is_coco(path)
-    ]
-    if cocos:
+    documents = [path for path in nearby_files(disk, root, ".json") if not is_json_lines(path)]
+    if cocos := list(filter(coco.is_coco, documents)):
+        cocos += [
+            path for path in documents if path not in cocos and split_of_file(path) and _is_broken(path)
+        ]
         return Dataset("coco", [coco.read(reading, path) for path in choose(findings, cocos)])
     listed = [
         path
@@ -76,7 +89,8 @@ def _read_folder(reading: Reading, root: str) -> Dataset | None:
         if lists.is_list(path) or (suffix(path) in _TABLES and lists.is_list_of_stems(reading, path))
     ]
     own = [path for path in listed if "clean" not in os.path.basename(path).lower()]
-    if any(map(split_of_file, own)):
+    splits = set(map(split_of_file, own)) - {""}
+    if "train" in splits or (splits and not are_an_aside(reading, root, own)):
         return lists.read(reading, choose(findings, listed))
     if inner := _elsewhere(reading, root):
         return _read_folder(reading, inner)
@@ -90,6 +104,15 @@ def _read_folder(reading: Reading, root: str) -> Dataset | None:
         lambda *_: lists.read(reading, listed) if listed else _read_texts(reading, root, only_splits=False),
     ]
     return next(filter(None, (read_as(reading, root) for read_as in readers)), None)
+
+
+def _is_broken(path: str) -> bool:
+    try:
+        with open_text(path) as file:
+            deque(Elements(file), maxlen=0)
+    except (BrokenJsonError, OSError):
+        return True
+    return False
 
 
 def _read_unnamed_lists(reading: Reading, root: str, paths: list[str]) -> Dataset | None:
@@ -114,7 +137,7 @@ def _read_texts(reading: Reading, root: str, *, only_splits: bool) -> Dataset | 
             continue
         if format := _json_format(path) or ("csv" if _is_table(path) else None):
             by_format[format].append(path)
-    if only_splits and any(reading.disk.files(folder, *IMAGE_SUFFIXES) for folder in reading.tree(root)):
+    if only_splits and sum(image_counts(reading.disk, root)) > _STRAY_IMAGES:
         by_format = {"jsonl": by_format["jsonl"]}  # a table among images is more often a log of scores
     for format, paths in by_format.items():
         if paths:

@@ -8,12 +8,17 @@ from trainmend.datasets.files.disk import IMAGE_SUFFIXES, Disk, stem
 from trainmend.datasets.files.names import meaning, split_of_file
 from trainmend.datasets.files.text import numbered_lines
 from trainmend.datasets.findings import Findings
+from trainmend.datasets.model import Dataset
 from trainmend.datasets.reading import Reading
 from trainmend.language import Text
 
 _MOST_FILES = 64  # more of them in a folder are one for each image
 _PROSE = ("readme", "license", "licence", "notes", "requirements", "vocab", "stopwords")
 _BOTH = re.compile(r"(?i)train_?val")
+_UNLISTED = Text(
+    "{count:,} other images, such as {path}, are in no list or split, and were not checked.",
+    "另有 {count:,} 张图片（例如 {path}）不属于任何列表或划分，未检查。",
+)
 _LEFT_OUT = Text(
     "Not checked, unless given as the path: {files}", "以下文件未检查，如需检查请直接指定：{files}"
 )
@@ -35,9 +40,32 @@ def is_prose(path: str) -> bool:
     return os.path.basename(path).lower().startswith(_PROSE)
 
 
+def image_counts(disk: Disk, root: str) -> list[int]:
+    """For each folder from the root down."""
+    return [len(disk.files(folder, *IMAGE_SUFFIXES)) for folder in disk.walk(root, lambda *_: None)]
+
+
+def note_unchecked_images(reading: Reading, root: str, dataset: Dataset) -> None:
+    """So that a data set which was taken for a smaller one does not pass as sound."""
+    checked = {sample.image for part in dataset.parts for sample in part.samples}
+    left = [
+        path
+        for folder in reading.disk.walk(root, lambda *_: None)
+        if meaning(os.path.relpath(folder, root)).role != "annotations"
+        for path in reading.disk.files(folder, *IMAGE_SUFFIXES)
+        if path not in checked
+    ]
+    if 2 * len(left) >= len(checked) > 1:
+        checked |= {sample.mask for part in dataset.parts for sample in part.samples}
+        whole = {os.path.abspath(path) for path in checked if path}
+        left = [path for path in left if os.path.abspath(path) not in whole]
+        if 2 * len(left) >= sum(len(part.samples) for part in dataset.parts):
+            reading.findings.note(_UNLISTED.fill(count=len(left), path=left[0]))
+
+
 def are_an_aside(reading: Reading, root: str, lists: list[str]) -> bool:
     """Whether they name only a few of the images in class folders, as a list of rejects does."""
-    counts = [len(reading.disk.files(folder, *IMAGE_SUFFIXES)) for folder in reading.tree(root)]
+    counts = image_counts(reading.disk, root)
     lines = sum(1 for path in lists for _ in numbered_lines(path))
     is_aside = sum(map(bool, counts)) > 1 and 2 * lines < sum(counts)
     if is_aside:

@@ -8,7 +8,7 @@ from trainmend.datasets.files.locating import spread
 from trainmend.datasets.files.names import split_of_file
 from trainmend.datasets.files.text import first_lines, open_text
 from trainmend.datasets.findings import ANNOTATIONS, of_annotation, quote
-from trainmend.datasets.formats.labels import named_class
+from trainmend.datasets.formats.labels import named_class, whole_number
 from trainmend.datasets.model import Box, Class, Classes, Label, Part, Place, Sample
 from trainmend.datasets.reading import Reading
 from trainmend.language import Text
@@ -25,6 +25,10 @@ _BAD_FIELD = Text('"{key}" is missing or wrong: {value}', '"{key}" 缺失或有�
 _BAD_POLYGON = Text("a polygon has an odd number of coordinates", "多边形的坐标个数是奇数")
 _REPEATED = Text('the id {id} is already used in "{array}"', 'id {id} 在 "{array}" 中已经用过')
 _NO_IMAGE = Text('no entry of "images" has the id {id}', '"images" 中没有 id 为 {id} 的条目')
+_OTHER_TYPE = Text(
+    "its image_id is {id}, and the image's id {other}: one is text, and one a number",
+    "它的 image_id 是 {id}，图片的 id 却是 {other}：一个是文本，一个是数字",
+)
 _MASK_SIZE = Text(
     "its run-length mask is {mask}, and the image {image}", "其 RLE 掩码的尺寸是 {mask}，而图片是 {image}"
 )
@@ -182,14 +186,14 @@ class _File:
             label: named._replace(is_optional=named.is_optional or named.name in self.groups)
             for label, named in self.categories.items()
         }
-        part.classes = Classes(classes, part.path, is_indexed=False) if part.boxes.samples else None
+        part.classes = (
+            Classes(classes, f"{part.path} ({CATEGORIES})", is_indexed=False) if part.boxes.samples else None
+        )
         if unknown := {sample: name for name, sample in self.by_id.items() if sample.line is None}:
             for boxes in (part.boxes, (box for box, _ in self.boxless)):
                 for box in boxes:
                     if box.sample in unknown:
-                        findings.add_for_box(
-                            "no-image", part, box, _NO_IMAGE.fill(id=quote(unknown[box.sample]))
-                        )
+                        findings.add_for_box("no-image", part, box, self._no_image(unknown[box.sample]))
         for box, has_more in self.boxless:
             if part.boxes.samples or not has_more:
                 findings.add_for_box("malformed", part, box, _BAD_FIELD.fill(key="bbox", value=None))
@@ -198,6 +202,11 @@ class _File:
                 image = "{:g} x {:g}".format(*box.sample.size)
                 mask = " x ".join(map(quote, size))
                 findings.add_for_box("mask-size", part, box, _MASK_SIZE.fill(mask=mask, image=image))
+
+    def _no_image(self, name: Label) -> Text:
+        other = str(name) if isinstance(name, int) else whole_number(name)
+        is_known = other in self.by_id and self.by_id[other].line is not None
+        return (_OTHER_TYPE if is_known else _NO_IMAGE).fill(id=quote(name), other=quote(other))
 
     def _bad_field(self, element: Element, key: str, sample: Sample | None = None) -> None:
         self._refuse(

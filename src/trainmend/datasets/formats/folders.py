@@ -28,6 +28,8 @@ def read(reading: Reading, root: str) -> Dataset | None:
     if not images:
         return None
     below = _group(root, images)
+    if len(below) == 1 and meaning(os.path.basename(inner := next(iter(below))))[:2] == ("", "images"):
+        return read(reading, inner)  # the folders beside it are no classes
     named = {folder: meaning(os.path.basename(folder)).split for folder in reading.disk.folders(root)}
     splits: dict[str, Split] = {folder: split for folder, split in named.items() if split}
     # `train` and `test_tube` are classes too, where they lie among others and hold only images.

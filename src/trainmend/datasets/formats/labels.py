@@ -17,6 +17,10 @@ _LABEL_COLUMNS = (
     *("label", "label_id", "label_idx", "class_id", "class_index", "class_idx", "category_id", "labels"),
     *("class", "category", "target", "y", "标签", "类别", "分类"),
 )
+TEXT_COLUMN = re.compile(
+    r"(?i)\W*(text\w*|sentence\w*|content|review\w*|tweet|comment\w*|caption|title|question|answer|prompt"
+    r"|文本|内容|评论|标题)"
+)
 _WHOLE = re.compile(r"[-+]?\d{1,18}(?:\.0*)?")
 _INDEXED = re.compile(r"\d+\s*[\s,;:]\s*(.+)|(.+?)\s*[\s,;:]\s*\d+")
 _HEADER = re.compile(

@@ -11,7 +11,13 @@ from trainmend.datasets.files.names import split_of_file
 from trainmend.datasets.files.text import first_lines, numbered_lines
 from trainmend.datasets.findings import MISSING, quote
 from trainmend.datasets.formats import voc
-from trainmend.datasets.formats.labels import are_mostly, classes_near, label_column, whole_number
+from trainmend.datasets.formats.labels import (
+    TEXT_COLUMN,
+    are_mostly,
+    classes_near,
+    label_column,
+    whole_number,
+)
 from trainmend.datasets.formats.list_lines import Cut, cuts, fields, names_a_file
 from trainmend.datasets.formats.yolo_labels import LabelFolders, read_labels
 from trainmend.datasets.model import Dataset, Part, Sample, Split
@@ -23,6 +29,8 @@ Holds = Literal["nothing", "mask", "xml", "txt", "number", "name", "more"]
 _FORMATS = {"mask": "masks", "xml": "voc", "txt": "yolo"}
 _PEEK = 50
 _MOST_TITLE_LINES = 5
+_MANY = 10
+_BOX_COLUMNS = frozenset({"xmin", "x_min", "x1", "bbox"})
 _NO_PATH = Text("names no file: {line}", "没有文件路径：{line}")
 _EXPECTED: dict[Holds, Text] = {
     "mask": Text("expected a mask after the path: {line}", "路径后应为掩码文件：{line}"),
@@ -32,6 +40,7 @@ _EXPECTED: dict[Holds, Text] = {
     "name": Text("has no label: {line}", "没有标签：{line}"),
     "more": Text("has nothing after the path: {line}", "路径后没有内容：{line}"),
 }
+_HAS_BOXES = Text("The boxes in {file} were not checked.", "{file} 中的标注框未检查。")
 _NOT_JUDGED = Text(
     "What follows the paths in {file} is not one class, so only the files were checked.",
     "{file} 中路径之后的内容不是单个类别，因此只检查了文件。",
@@ -40,6 +49,9 @@ _NOT_JUDGED = Text(
 
 def is_list(path: str) -> bool:
     lines = first_lines(path, _PEEK)
+    heads = fields(lines[0]) if lines else []
+    if heads[1:] and any(map(TEXT_COLUMN.fullmatch, heads)) and not names_a_file(lines[0]):
+        return False  # it holds records, whose text may mention a file
     named = sum(names_a_file(line) and not line.startswith("{") for line in lines)
     return named >= max(1, (len(lines) - _MOST_TITLE_LINES) / 2)
 
@@ -99,12 +111,19 @@ class _List:
         leads = Counter(len(fields(cut.before)) for cut in found if cut)
         self.lead = max(leads, key=leads.__getitem__, default=0)  # the number of fields before the path
         self.header = self._take_header()
+        firsts = [cut.before for _, line in self.lines[:_PEEK] if (cut := self._cut(line)[0])]
+        numbers = [whole_number(first.strip()) for first in firsts]
+        self.is_numbered = len(numbers) > _MANY and numbers in (
+            [*range(at, at + len(numbers))] for at in (0, 1)
+        )
         self.column = label_column(self.header) if len(self.header) > 2 else None
 
     def read(self, holds: Holds | None = None) -> Holds:
         holds = holds or self._holds(list(self._entries(spread(self.lines))))
         if holds == "more":
             self.reading.findings.note(_NOT_JUDGED.fill(file=self.part.path))
+        elif _BOX_COLUMNS.intersection(map(str.lower, self.header)):
+            self.reading.findings.note(_HAS_BOXES.fill(file=self.part.path))
         for entry in self._entries(self.lines):
             sample = Sample(self.part.path, entry.line, entry.image, key=entry.line)
             if not entry.image or not self._add(sample, entry.value, holds):
@@ -153,7 +172,7 @@ class _List:
         if self.column is not None:
             cells = [*fields(cut.before), cut.path, *fields(cut.after)]
             return cells[self.column] if self.column < len(cells) else ""
-        is_index = self.header[:1] and label_column(self.header[:1]) is None
+        is_index = self.is_numbered or (self.header[:1] and label_column(self.header[:1]) is None)
         return (cut.after or ("" if is_index else cut.before)).strip("\"' ")
 
     def _holds(self, entries: list[_Entry]) -> Holds:

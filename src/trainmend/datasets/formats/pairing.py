@@ -108,4 +108,4 @@ def _files(reading: Reading, root: str, annotates: Annotates) -> tuple[list[_Fil
                     annotations.append(_File(said, annotated, join(folder, name)))
                 elif is_image(name):
                     images.append(_File(said, stem(name).removesuffix("_leftImg8bit"), join(folder, name)))
-    return images, annotations
+    return [image for image in images if image.folder.role != "annotations"] or images, annotations

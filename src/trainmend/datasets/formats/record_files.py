@@ -11,13 +11,11 @@ from trainmend.datasets.files.elements import BrokenJsonError, Elements
 from trainmend.datasets.files.text import UNDECODED, first_lines, open_text
 from trainmend.datasets.findings import quote
 from trainmend.datasets.formats.coco import BROKEN
-from trainmend.datasets.formats.labels import are_mostly, label_column, whole_number
+from trainmend.datasets.formats.labels import TEXT_COLUMN, are_mostly, label_column, whole_number
 from trainmend.language import Text
 
 _SAMPLED = 200
-_HEADING = re.compile(
-    r"(?i)\W*(id|idx|index|text\w*|sentence\w*|content|review\w*|title|question|answer|prompt|文本|内容|评论|标题)"
-)
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z_\d]{0,30}")
 _BAD_BYTES = Text("has bytes that are neither UTF-8 nor GBK", "含有既非 UTF-8 也非 GBK 的字节")
 _WRONG_WIDTH = Text(
     "expected {wanted} fields, found {count}: {line}", "应有 {wanted} 个字段，实际有 {count} 个：{line}"
@@ -87,9 +85,11 @@ def _columns(rows: list[table.Row], width: int) -> tuple[list[str], int]:
         for column in range(width)
         if are_mostly(sum(whole_number(cells[column].strip()) is not None for cells in full), len(full))
     ]
+    has_prose = any(not any(_IDENTIFIER.fullmatch(cells[at]) for cells in full[1:]) for at in range(width))
     for index, row in enumerate(rows[:5]):
         cells = [cell.strip() for cell in row.fields]
-        is_named = label_column(cells) is not None or any(map(_HEADING.fullmatch, cells))
+        is_named = label_column(cells) is not None or any(map(TEXT_COLUMN.fullmatch, cells))
+        is_named |= len(cells) == width and has_prose and all(map(_IDENTIFIER.fullmatch, cells))
         is_full = len(cells) == width and sum(map(bool, cells)) >= min(2, width)
         if is_named or (is_full and numbered and all(whole_number(cells[at]) is None for at in numbered)):
             return [

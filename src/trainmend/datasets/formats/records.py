@@ -10,7 +10,13 @@ from typing import Any
 from trainmend.datasets.files.disk import is_image, parent
 from trainmend.datasets.files.names import split_of_file
 from trainmend.datasets.findings import quote
-from trainmend.datasets.formats.labels import are_mostly, classes_near, label_column, whole_number
+from trainmend.datasets.formats.labels import (
+    TEXT_COLUMN,
+    are_mostly,
+    classes_near,
+    label_column,
+    whole_number,
+)
 from trainmend.datasets.formats.record_files import Record, csv_rows, json_array, json_lines
 from trainmend.datasets.model import Dataset, Part, Sample
 from trainmend.datasets.reading import Reading
@@ -99,7 +105,8 @@ class _Schema:
         self.has_quoted_numbers = 2 * sum(isinstance(label, str) for label in labels) >= len(labels)
         self.has_names = not self.has_numbers and not any(map(_is_fraction, labels))
         self.id = next((key for key in _IDS if key in usual and _are_distinct(usual[key])), "")
-        self.image = next((key for key, seen in usual.items() if all(map(_names_an_image, seen[:3]))), "")
+        images = (key for key, seen in usual.items() if all(map(_names_an_image, seen[:3])))
+        self.image = next((key for key in images if not TEXT_COLUMN.fullmatch(key)), "")
         sizes = {
             key: sum(len(text) for text in _texts(seen) if not _is_numeric(text))
             for key, seen in usual.items()

@@ -4,6 +4,7 @@ import os
 
 from trainmend.datasets.files.disk import join, parent, stem, suffix
 from trainmend.datasets.files.names import Meaning
+from trainmend.datasets.files.text import numbered_lines
 from trainmend.datasets.findings import quote
 from trainmend.datasets.formats import image_sets
 from trainmend.datasets.formats.labels import classes_near
@@ -26,7 +27,9 @@ def read_folder(reading: Reading, root: str, only: str | None = None) -> Dataset
     in_place = [path for path in paired.orphans if "annotations" in path.lower()]
     if not (paired.is_convincing or (in_place and paired.pairs)):
         return None
-    pairs = _with_orphans(reading, paired.pairs, paired.orphans)
+    wanted = only and {line for _, line in numbered_lines(only)}
+    orphans = [path for path in paired.orphans if not wanted or stem(path) in wanted]
+    pairs = _with_orphans(reading, paired.pairs, orphans)
     parts = []
     unlisted = set(pairs)
     tops = dict.fromkeys(parent(parent(pair.annotation)) for pair in pairs if pair.annotation)

@@ -62,15 +62,18 @@ def _annotates(_: Meaning, name: str) -> str | None:
 def read_description(reading: Reading, path: str) -> Dataset:
     import yaml
 
-    text = read_text(path).replace("\t", "  ")
-    try:
-        settings = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        reason = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        reading.findings.add("malformed", Place(path, mark and mark.line + 1), _BROKEN.fill(reason=reason))
-        return read_folder(reading, parent(path)) or Dataset("yolo", [], expects_splits=False)
-    return _Description(reading, path, text, settings if isinstance(settings, dict) else {}).read()
+    text = read_text(path)
+    for attempt in (text, text.replace("\t", "  ")):  # a tab stops the job, but need not stop the check
+        try:
+            settings = yaml.safe_load(attempt)
+        except (yaml.YAMLError, RecursionError, ValueError) as error:
+            mark = getattr(error, "problem_mark", None)
+            reason = getattr(error, "problem", None) or str(error).partition("\n")[0]
+            place = Place(path, mark and mark.line + 1)
+            reading.findings.add("malformed", place, _BROKEN.fill(reason=reason))
+        else:
+            return _Description(reading, path, text, settings if isinstance(settings, dict) else {}).read()
+    return read_folder(reading, parent(path)) or Dataset("yolo", [], expects_splits=False)
 
 
 class _Description:
@@ -83,7 +86,7 @@ class _Description:
 
     def read(self) -> Dataset:
         classes, findings = self._classes(), self.reading.findings
-        dataset = Dataset("yolo", [], path=self.path)
+        dataset = Dataset("yolo", [], path=self.path, settings=self.settings)
         for key, split in _KEYS.items():
             value = self.settings.get(key)
             for name in value if isinstance(value, list) else [value]:

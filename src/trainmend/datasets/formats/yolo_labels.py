@@ -15,6 +15,7 @@ from trainmend.language import Text
 
 TXT = frozenset({".txt"})
 
+_MOST_POLYGONS = 1000
 _SEPARATORS = str.maketrans(',;"\ufeff\x1a', "     ")
 _ROW = re.compile(r"[-+\d.e]+([\s,;]+[-+\d.ena]+){3,}", re.IGNORECASE)
 _HEADER = re.compile(r"(?i)\W*(class|cls|label|id)\w*\W+(x|cx|center)")
@@ -55,7 +56,9 @@ def read_labels(reading: Reading, part: Part, sample: Sample, keypoints: int | N
         if not label.is_integer():
             message = _NOT_NUMBERS.fill(line=quote(line.strip()))
         elif box := _box(values, keypoints):
-            part.boxes.add(Box(sample, int(label), box, number))
+            part.boxes.add(found := Box(sample, int(label), box, number))
+            if box != tuple(values[:4]) and len(values) > 4 and len(part.polygons) < _MOST_POLYGONS:
+                part.polygons.append((found, len(values) // 2))
             continue
         else:
             message = _WRONG_COUNT.fill(

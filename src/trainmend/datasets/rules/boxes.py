@@ -3,13 +3,16 @@
 from math import inf, isfinite
 
 from trainmend.datasets.findings import Findings
-from trainmend.datasets.model import Box, Dataset, Notation, Sample, corners
+from trainmend.datasets.model import Box, Dataset, Notation, Part, Sample, corners
 from trainmend.language import Text
 
 # Labelling tools round, so a box may pass its image's edge by less than this.
 _PIXEL, _FRACTION = 1.0, 0.01
 SURELY_PIXELS = 2.0  # and no fraction
 
+_FEW = 100
+
+_AMONG_BOXES = Text("has {count} values, where the other lines have 5", "有 {count} 个值，而其他行是 5 个")
 _BOX = Text("the box {box} {fault}", "标注框 {box} {fault}")
 _FAULTS = {
     "box-not-finite": Text("has NaN or infinity", "含有 NaN 或无穷大"),
@@ -28,6 +31,15 @@ def judge(dataset: Dataset, findings: Findings) -> None:
             if found := _fault(box, part.notation):
                 shown = "[{:g}, {:g}, {:g}, {:g}]".format(*box.numbers)
                 findings.add_for_box(found[0], part, box, _BOX.fill(box=shown, fault=found[1]))
+        _report_stray_polygons(part, findings)
+
+
+def _report_stray_polygons(part: Part, findings: Findings) -> None:
+    """Among boxes, a few lines that could be small polygons are two lines joined, or have values too many."""
+    count, total = len(part.polygons), len(part.boxes.samples)
+    if count <= min(total // 4, max(3, min(total // 100, _FEW))) and all(n <= 4 for _, n in part.polygons):
+        for box, points in part.polygons:
+            findings.add_for_box("malformed", part, box, _AMONG_BOXES.fill(count=2 * points + 1))
 
 
 def frame(sample: Sample) -> tuple[float, float] | None:

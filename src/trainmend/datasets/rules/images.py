@@ -47,6 +47,7 @@ _TURNED = Text(
     "it is annotated as {said}",
     "{image} 存储的尺寸是 {real}，EXIF 方向 {tag} 会把它转成 {turned}；标注的尺寸是 {said}",
 )
+_IN_COLOUR = Text("{mode}, where the other masks have one channel", "{mode} 图片，而其他掩码是单通道的")
 _LENIENT = Text(
     "simplejpeg is not installed, so JPEG was read by Pillow, which is slower and passes over some damage.",
     "没有安装 simplejpeg，JPEG 改由 Pillow 读取：速度较慢，并且会漏掉一部分损坏。",
@@ -71,6 +72,7 @@ def judge(dataset: Dataset, findings: Findings, most_pixels: int) -> None:
             if sample.picture and sample.picture.mode and (sample.size or sample.mask):
                 _compare_sizes(sample, sample.picture, findings)
     _compare_modes(dataset, findings)
+    _compare_masks(dataset, findings)
     if not HAS_JPEG_DECODER and any(sample.picture for part in dataset.parts for sample in part.samples):
         findings.note(_LENIENT)
 
@@ -115,6 +117,15 @@ def _compare_sizes(sample: Sample, picture: Picture, findings: Findings) -> None
         shown = {name: "{:g} x {:g}".format(*size) for name, size in sizes.items()}
         message = message.fill(image=sample.image, tag=picture.orientation, **shown)
         findings.add(kind, place, message if place == sample.place else listed_at(message, sample), sample)
+
+
+def _compare_masks(dataset: Dataset, findings: Findings) -> None:
+    samples = (sample for part in dataset.parts for sample in part.samples)
+    masks = [(sample, sample.mask_picture.mode) for sample in samples if sample.mask_picture]
+    coloured = [(sample, mode) for sample, mode in masks if "RGB" in mode]
+    for sample, mode in coloured if 2 * len(coloured) < len(masks) else ():
+        message = listed_at(_IN_COLOUR.fill(mode=mode), sample)
+        findings.add("mask-channels", Place(sample.mask or ""), message, sample)
 
 
 def _compare_modes(dataset: Dataset, findings: Findings) -> None:

@@ -27,9 +27,13 @@ _FROM_ONE = Text(
     "标签是 {label}：所有标签从 1 到 {label}，没有 0，而模型接受的是 0..{last}",
 )
 _UNKNOWN = Text("the class {label} is not among those of {source}", "类别 {label} 不在 {source} 的类别之中")
+_RENUMBERED = Text(
+    "the class {name} has the id {label} here, and {other} in {source}",
+    "类别 {name} 在这里的 id 是 {label}，在 {source} 中却是 {other}",
+)
 _ONE_TOO_MANY = Text(
-    "the class {label} is beyond the {count} of --classes: there are {found}",
-    "类别 {label} 超出了 --classes 的 {count} 个：实际有 {found} 个",
+    "the class {label} has no place: the data has {found} classes, and --classes is {count}",
+    "类别 {label} 没有对应的输出：数据中有 {found} 个类别，而 --classes 是 {count}",
 )
 _UNUSED = Text("the class {name} has no training samples", "类别 {name} 没有训练样本")
 _UNUSED_RUN = Text(
@@ -45,6 +49,8 @@ def judge(dataset: Dataset, findings: Findings, told: int | None) -> int | None:
     classes = next((part.classes for part in [*dataset.training, *tally.parts] if part.classes), None)
     are_indices = all(isinstance(label, int) for label in tally.total) and (not classes or classes.is_indexed)
     if not are_indices:
+        if classes:
+            _compare_ids(tally, findings, classes)
         return _judge_names(tally, findings, told, classes)
     count = told or (len(classes.by_label) if classes else None)
     if tally.of_masks and count == 1:  # one output, for foreground against background
@@ -111,6 +117,8 @@ def _judge_indices(
         return ("label-range", _NEGATIVE.fill(label=label)) if label < 0 else None
 
     tally.report(findings, verdict)
+    if not known and 2 * len(uses) <= highest:  # codes, such as 100 to 116, which the job must renumber
+        return len(uses)
     is_binary = tally.of_masks and uses.keys() == {0}  # the foreground is 255
     if not is_from_one and not is_binary and (known or not tally.of_masks):
         _report_unused(tally, findings, known or highest + 1, classes)
@@ -143,6 +151,18 @@ def _report_unused(tally: _Tally, findings: Findings, count: int, classes: Class
             first, last = before + 1, after - 1
             message = _UNUSED.fill(name=first) if first == last else _UNUSED_RUN.fill(first=first, last=last)
             findings.add("empty-class", Place(tally.training[0].path), message)
+
+
+def _compare_ids(tally: _Tally, findings: Findings, trained: Classes) -> None:
+    names = Counter(entry.name for entry in trained.by_label.values())
+    ids = {entry.name: label for label, entry in trained.by_label.items() if names[entry.name] == 1}
+    for own in (part.classes for part in tally.parts if part.classes):
+        for label, (name, place, _) in own.by_label.items():
+            if ids.get(name, label) != label:
+                message = _RENUMBERED.fill(
+                    name=quote(name), label=label, other=ids[name], source=trained.source
+                )
+                findings.add("label-range", place, message)
 
 
 def _judge_names(tally: _Tally, findings: Findings, told: int | None, classes: Classes | None) -> int:

@@ -12,7 +12,11 @@ NEGLIGIBLE = 1e-4  # for an epoch, which is 3% over 300 of them
 
 _CERTAIN = 30  # batches expected, at which the chance of none is below 1e-13
 _NO_BOXES = Text("{image} has no objects", "{image} 没有标注任何目标")
-_NO_CLASS = Text("has no label file, or is in no class folder", "没有标签文件，或不在任何类别目录中")
+_NO_LABEL = Text("has no label", "没有标签")
+_NONE_AT_ALL = Text(
+    "none of its {count:,} samples has a target: the labels are missing, or elsewhere",
+    "其中的 {count:,} 个样本都没有目标：标签缺失，或放在了别处",
+)
 _BLANK_MASK = Text("the mask of {image} is all background", "{image} 的掩码全是背景")
 _NO_TEXT = Text("the text is empty", "文本为空")
 
@@ -24,6 +28,9 @@ def judge(dataset: Dataset, findings: Findings) -> None:
                 sample.targets = sum(map(bool, sample.mask_picture.values))
             if sample.targets == 0:
                 findings.add("no-targets", *_why(sample), sample)
+    training = [sample for part in dataset.training for sample in part.samples]
+    if len(training) > 1 and all(sample.targets == 0 for sample in training):
+        findings.add("no-samples", Place(dataset.training[0].path), _NONE_AT_ALL.fill(count=len(training)))
 
 
 def _why(sample: Sample) -> tuple[Place, Text]:
@@ -32,10 +39,9 @@ def _why(sample: Sample) -> tuple[Place, Text]:
     if not sample.image:
         return sample.place, _NO_TEXT
     if sample.annotation or sample.line:
-        return Place(sample.annotation) if sample.annotation else sample.place, _NO_BOXES.fill(
-            image=sample.image
-        )
-    return sample.place, _NO_CLASS
+        place = Place(sample.annotation) if sample.annotation else sample.place
+        return place, _NO_BOXES.fill(image=sample.image)
+    return sample.place, _NO_LABEL
 
 
 def empty_batches(dataset: Dataset, batch_size: int) -> EmptyBatches:

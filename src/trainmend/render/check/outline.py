@@ -60,6 +60,10 @@ _SAFE = Text(
 _NO_SAFE = Text("No batch size helps.", "任何 batch 大小都无济于事。")
 _NOTES = Text("Notes", "说明")
 _NEXT = Text("What to do", "怎么办")
+_GIVE_THE_BATCH = Text(
+    "Add --batch-size N for the chance of a batch with no targets.",
+    "加上 --batch-size N 可以得到整个 batch 都没有目标的概率。",
+)
 _SEE_OR_DROP = Text(
     "Add --html FILE to see the samples, or --write-clean FILE for a copy of the list without the bad ones.",
     "加上 --html FILE 可以查看这些样本，加上 --write-clean FILE 可以得到不含坏样本的列表。",
@@ -105,8 +109,11 @@ def check_outline(check: DataCheck) -> Outline:
         rest = [Item("", more(len(findings) - _SHOWN, language))] if len(findings) > _SHOWN else []
         sections[title] = [*items, *rest, Item("=", advice)]
     sections |= shown.sections
-    if check.errors and not check.written:
-        sections[_NEXT.in_language(language)] = [Item("", _SEE_OR_DROP.in_language(language))]
+    hints = [_SEE_OR_DROP] if check.errors and not check.written else []
+    if not check.empty_batches and any(finding.kind == "no-targets" for finding in check.findings):
+        hints.append(_GIVE_THE_BATCH)
+    if hints:
+        sections[_NEXT.in_language(language)] = [Item("", hint.in_language(language)) for hint in hints]
     return shown._replace(sections=sections)
 
 
