@@ -19,6 +19,7 @@ class Kind(Enum):
     """What a fact says. The comments name the details that it may carry; sizes are bytes.
 
     Any symptom may carry `framework`, `rank` (the culprit's) and `about` (what a fix may be particular to).
+    One about data may carry `file`, the path that its line names.
     If no signature knew its words, it has `by_gist`, its per cent of their votes, and perhaps a `rival` kind.
     """
 
@@ -101,6 +102,7 @@ class Kind(Enum):
     GPU_SKIPPED = auto()  # has_gpu
     CRAWLING = auto()  # steps take seconds, and an epoch hours
     SETTING = auto()  # name, and count for a number; otherwise it is on
+    DATA_NAMED = auto()  # name, and value or quoted: a setting that may hold a data set's path or class count
     PARAMETER_COUNT = auto()  # parameters, and trainable
     PROGRESS = auto()  # a step with a finite loss
     COUNTER = auto()  # unit count total

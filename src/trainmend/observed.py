@@ -8,6 +8,8 @@ from typing import Literal
 
 from trainmend.language import Text
 
+Role = Literal["data", "images", "sample", "classes", "batch-size"]
+
 
 @dataclass(frozen=True)
 class Place:
@@ -73,6 +75,15 @@ class CardUser:
 
 
 @dataclass(frozen=True)
+class Clue:
+    """A path or a count that tells of the job's data. "data" is a data set's folder, or its list."""
+
+    role: Role
+    value: str
+    name: str = ""  # of the option or attribute that holds it
+
+
+@dataclass(frozen=True)
 class Scene:
     """What a process held at the moment when it raised."""
 
@@ -80,6 +91,7 @@ class Scene:
     samples: Samples | None = None
     tensors: tuple[LiveTensors, ...] = ()  # largest first; only if memory ran out
     card_users: tuple[CardUser, ...] = ()  # likewise
+    data: tuple[Clue, ...] = ()  # best first
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,8 @@ class Outcome:
         self._status = REFUSED if is_refused else ending.status
         self.announcer.heard(own.processes)
         self.announcer.list_skipped(skipped_in(own.processes))
+        if not self._status:
+            self.announcer.point_to_check(own.processes)
         failed = self._status not in (0, -signal.SIGINT)
         if (budget := own.node.budget) and not self._status:
             self._sum_up(own, budget)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.catalogue.cause import ANY, Advice
+from trainmend.diagnosis.catalogue.data import CHECK
 from trainmend.diagnosis.result import Fix
 from trainmend.language import Language, Text
 
@@ -17,14 +18,29 @@ _ONE_OPTION = Text(
 def applicable(advice: Iterable[Advice], case: Case, language: Language) -> list[Fix]:
     values = {"SCRIPT": case.script, "HALF_THE_BATCH": str((case.batch_size or 0) // 2 or "")}
     fixes = (_fix(item, case, values, language) for item in advice if _applies(item, case))
-    return list(dict.fromkeys(fixes))
+    return list(dict.fromkeys(filter(None, fixes)))
 
 
-def _fix(advice: Advice, case: Case, values: Mapping[str, str], language: Language) -> Fix:
+def _fix(advice: Advice, case: Case, values: Mapping[str, str], language: Language) -> Fix | None:
+    if isinstance(advice.code, str) and advice.code.startswith(CHECK):
+        return _check(advice.text, advice.code, case, language)
     text, code = advice.text.in_language(language), _code(advice, case, values)
     if code and code.startswith("-o ") and not case.dialects.isdisjoint(("paddledetection", "paddleocr")):
         text += _ONE_OPTION.in_language(language)
     return Fix(text, code, advice.changes_results)
+
+
+def _check(purpose: Text, template: str, case: Case, language: Language) -> Fix | None:
+    from trainmend.diagnosis.checking.clues import can_look_into, clues_of, is_evaluating
+    from trainmend.diagnosis.checking.command import COUNTS, check_command
+
+    if not can_look_into(case):
+        return None
+    needs = next((role for role in COUNTS if f"--{role}" in template), None)
+    text, code = check_command(
+        purpose, clues_of(case), needs, evaluating=is_evaluating(case), windows="windows" in case.dialects
+    )
+    return Fix(text.in_language(language), code, changes_results=False)
 
 
 def _applies(advice: Advice, case: Case) -> bool:

@@ -10,6 +10,7 @@ from trainmend.facts import Fact, Facts, Kind, Stack
 from trainmend.logs import gist, notebooks
 from trainmend.logs.cleaning import clean
 from trainmend.logs.matching import Skimmer, close_matcher, skimmer
+from trainmend.logs.paths import with_its_file
 from trainmend.logs.prefixes import process_of_file
 from trainmend.logs.quotation import is_only_quoted
 from trainmend.logs.reading import Log, decode
@@ -28,6 +29,7 @@ _ERROR_LINES = 12  # the last of a process
 # These come on every line of a long run, so they do not make a stretch of it worth reading.
 _ROUTINE = frozenset(
     {Kind.PROGRESS, Kind.COUNTER, Kind.MEMORY_READING, Kind.FRAMEWORK, Kind.COMPLAINT, Kind.CRAWLING}
+    | {Kind.DATA_NAMED}  # which a log's start holds, if any part does
 )
 _SYMPTOMS = frozenset(SYMPTOMS)
 
@@ -97,7 +99,8 @@ def _read(transcript: Transcript, found: dict[str, list[Fact]]) -> list[Stack]:
     lines = [start for start, _ in hits["errors"][-_ERROR_LINES:]]
     new["gists"] = gist.find(transcript, stacks, lines, known)
     for name, facts in new.items():
-        merged = sorted(found[name] + facts, key=lambda fact: fact.source.offset)
+        named = [with_its_file(fact, transcript) for fact in facts]
+        merged = sorted(found[name] + named, key=lambda fact: fact.source.offset)
         found[name] = _at_each_end(merged, _KEPT_AT_EACH_END)
     return [stack for stack, _ in stacks]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 
-from trainmend.observed import Alarm, LiveTensors, Samples, Skipped
+from trainmend.observed import Alarm, Clue, LiveTensors, Samples, Skipped
 
 
 @dataclass(slots=True)
@@ -31,12 +31,14 @@ class Post:
     vitals: Vitals = field(default_factory=Vitals)
     alarms: list[Alarm] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    skipped_from: tuple[Clue, ...] = ()  # the data of the first of those
     faults: dict[str, str] = field(default_factory=dict)
 
     # The lookout fills these in.
     after_backward: list[Callable[[], None]] = field(default_factory=list)  # called in the job's thread
     on_tick: list[Callable[[], None]] = field(default_factory=list)  # in ours, about twice a second
     samples: Callable[[], Samples | None] = lambda: None  # the batch being loaded, or else in use
+    data: Callable[[], Sequence[Clue]] = tuple  # what was noted of that batch's loader
     live_tensors: Callable[[], Sequence[LiveTensors]] = tuple
     membership: Callable[[], tuple[int, int] | None] = lambda: None  # rank and world size, once joined
     collectives: Callable[[], dict[str, int]] = dict  # how many it has begun, by process group

@@ -38,6 +38,7 @@ _SKIPPED = Text(
     "bad batches that the job went past, which changed its training: {count}.",
     "任务共跳过了 {count} 个坏 batch，这改变了训练过程。",
 )
+_FIND_THEM = Text("find every bad sample with the command below.", "用下面的命令可以找出所有坏样本。")
 _INDENTED = Text("  {text}", "  {text}")
 
 
@@ -64,6 +65,15 @@ class Announcer:
             notices.say(_SKIPPED.fill(count=len(skipped)), self._language)
         for batch in skipped:
             notices.say(_INDENTED.fill(text=_of(batch.rank, _described(batch))), self._language)
+
+    def point_to_check(self, processes: "Sequence[Process]") -> None:
+        """For a job that went past bad batches, and so gets no diagnosis."""
+        if record := next((process.record for process in processes if process.record.skipped), None):
+            from trainmend.diagnosis.checking.command import check_command
+
+            text, command = check_command(_FIND_THEM, record.skipped_from, windows=os.name == "nt")
+            notices.say(text, self._language)
+            notices.say(_INDENTED.fill(text=command), self._language)
 
     def hung(self, parts: "Sequence[Part]") -> None:
         self.has_told_of_a_hang = True

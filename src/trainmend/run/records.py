@@ -15,7 +15,7 @@ from typing import Literal
 
 from trainmend.facts import Framework
 from trainmend.language import Language
-from trainmend.observed import Alarm, Place, Samples, Scene, Skipped
+from trainmend.observed import Alarm, Clue, Place, Samples, Scene, Skipped
 
 ORDERS = "TRAINMEND_RUN"  # the environment variable
 REFUSED = 2  # the exit status
@@ -104,6 +104,7 @@ class Record:
     exits: tuple[Exit, ...] = ()
     alarms: tuple[Alarm, ...] = ()
     skipped: tuple[Skipped, ...] = ()
+    skipped_from: tuple[Clue, ...] = ()
     faults: tuple[str, ...] = ()  # of our own
 
     device: Literal["cpu", "cuda"] | None = None  # where it trained under the budget

@@ -35,6 +35,22 @@ RUN_SYNCHRONOUSLY = Advice(
     },
     unless=("synchronous",),
 )
+# Advice whose code starts so gets the run's own path and counts, or is dropped if `check` cannot help.
+CHECK = "trainmend check DATA_PATH"
+FIND_BAD_FILES = Advice(
+    Text(
+        "Find every file of the data set that is missing or damaged.",
+        "找出数据集中所有缺失或损坏的文件。",
+    ),
+    CHECK,
+)
+COUNT_EMPTY_SAMPLES = Advice(
+    Text(
+        "Find the samples that have no targets, and the chance of a batch made only of them.",
+        "找出没有目标的样本，并算出整个 batch 都没有目标的概率。",
+    ),
+    f"{CHECK} --batch-size BATCH_SIZE",
+)
 
 CAUSES = (
     Cause(
@@ -46,6 +62,7 @@ CAUSES = (
             "相对路径以启动任务时所在的目录为起点；容器里只能看到挂载进去的内容。",
         ),
         fixes=(
+            FIND_BAD_FILES,
             Advice(
                 Text(
                     "Correct the path in the options or the file list, preferably to an absolute one, or "
@@ -71,6 +88,7 @@ CAUSES = (
                 ),
                 "if SELECTED.shape[0] == 0:\n    ...",
             ),
+            COUNT_EMPTY_SAMPLES,
         ),
         will_not_help=(
             Text(
@@ -91,11 +109,16 @@ CAUSES = (
         fixes=(
             Advice(
                 Text(
-                    "Print the folder that is searched and the number of samples, then correct the path, "
-                    "pattern or filter.",
-                    "打印实际查找的目录和样本数量，再改正路径、匹配模式或过滤条件。",
+                    "See what the data set holds, and how it is laid out.",
+                    "查看数据集里有什么，以及它的目录结构。",
                 ),
-                "print(len(dataset))",
+                CHECK,
+            ),
+            Advice(
+                Text(
+                    "Correct the path, pattern or filter that the loader is given.",
+                    "改正传给加载器的路径、匹配模式或过滤条件。",
+                )
             ),
         ),
         will_not_help=(
@@ -111,12 +134,8 @@ CAUSES = (
             "文件不完整、为空，或者格式、编码与预期不符。路径写错时 OpenCV 也会这样报错。",
         ),
         fixes=(
-            Advice(
-                Text(
-                    "Print each file's path before it is read, then replace the bad one with a good copy.",
-                    "在读取前打印每个文件的路径，找到损坏的文件后用完好的副本替换。",
-                )
-            ),
+            FIND_BAD_FILES,
+            Advice(Text("Replace the bad file with a good copy.", "用完好的副本替换损坏的文件。")),
             Advice(Text("Or remove it from the data set.", "或者把它从数据集中删除。"), changes_results=True),
         ),
     ),
@@ -130,6 +149,10 @@ CAUSES = (
             "或新增了 token。",
         ),
         fixes=(
+            Advice(
+                Text("Find every label that is out of range.", "找出所有超出范围的标签。"),
+                f"{CHECK} --classes NUMBER_OF_CLASSES",
+            ),
             Advice(
                 Text(
                     "If you added tokens, enlarge the embedding to match.",
@@ -186,6 +209,13 @@ CAUSES = (
                 },
                 changes_results=True,
             ),
+            Advice(
+                Text(
+                    "Find the samples that are unlike the rest, such as grey images among RGB.",
+                    "找出与众不同的样本，例如混在 RGB 图片里的灰度图。",
+                ),
+                CHECK,
+            ),
         ),
     ),
     Cause(
@@ -197,6 +227,13 @@ CAUSES = (
             "标注框面积为零、超出图片范围或格式不符，或者标注文件无法解析。",
         ),
         fixes=(
+            Advice(
+                Text(
+                    "Find every bad annotation, with its file and line.",
+                    "找出所有有误的标注及其所在的文件和行号。",
+                ),
+                CHECK,
+            ),
             Advice(
                 Text(
                     "Check the box format first (corners or width and height, pixels or fractions). Then "
@@ -234,7 +271,8 @@ CAUSES = (
         Text(
             "The model is scored on what it has learnt by heart, so the scores are too good. Nothing fails: "
             "only trainmend check reports this.",
-            "模型在自己学过的样本上被评估，指标会虚高。训练不会因此报错，只有 trainmend check 会报告这个问题。",
+            "模型在自己学过的样本上被评估，指标会虚高。"
+            "训练不会因此报错，只有 trainmend check 会报告这个问题。",
         ),
         fixes=(
             Advice(

@@ -6,7 +6,7 @@ import shlex
 from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.catalogue import CAUSES
 from trainmend.diagnosis.catalogue.cause import Advice
-from trainmend.diagnosis.catalogue.data import LOAD_IN_THE_MAIN_PROCESS, RUN_SYNCHRONOUSLY
+from trainmend.diagnosis.catalogue.data import FIND_BAD_FILES, LOAD_IN_THE_MAIN_PROCESS, RUN_SYNCHRONOUSLY
 from trainmend.diagnosis.finding import Finding
 from trainmend.diagnosis.rules.ranks import ECHO
 from trainmend.facts import Fact
@@ -63,7 +63,7 @@ def reader_failed(case: Case, symptom: Fact) -> Finding:
     finding = Finding(
         cause, "possible", _READER, [ECHO, reasons.pop(cause)], alternatives=reasons, usual_fixes=False
     )
-    finding.fixes = list(CAUSES[cause].fixes[:1])
+    finding.fixes = [*CAUSES[cause].fixes[:1], FIND_BAD_FILES]
     finding.check = LOAD_IN_THE_MAIN_PROCESS
     return finding
 

@@ -3,6 +3,7 @@
 from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.catalogue import CAUSES
 from trainmend.diagnosis.catalogue.cause import Advice
+from trainmend.diagnosis.catalogue.data import COUNT_EMPTY_SAMPLES
 from trainmend.diagnosis.finding import Finding
 from trainmend.facts import Activity, Fact
 from trainmend.language import Text
@@ -63,7 +64,7 @@ def empty_tensor(case: Case, symptom: Fact) -> Finding:
     is_small = case.batch_size and case.batch_size <= 16
     finding.summary = _NOTHING_ASSIGNED
     finding.notes += [_TWO_WAYS, _THIS_BATCH.fill(batch=case.batch_size) if is_small else _SMALL_BATCH]
-    finding.fixes = [_GUARD, _LARGER_BATCH]
+    finding.fixes = [_GUARD, COUNT_EMPTY_SAMPLES, _LARGER_BATCH]
     finding.will_not_help = [_DROPPING, *cause.will_not_help]
     finding.usual_fixes = False
     return finding

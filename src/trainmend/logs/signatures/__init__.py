@@ -20,6 +20,7 @@ from trainmend.logs.signatures import (
     shapes,
     tensors,
     versions,
+    whereabouts,
 )
 
 SYMPTOMS = tuple(
@@ -34,5 +35,6 @@ CONTEXT = (
     tuple(signature for table in (versions, settings, progress, noise) for signature in table.SIGNATURES)
     + gpu_memory.FIGURES
     + distributed.LAUNCHERS
+    + whereabouts.SIGNATURES
 )
 SIGNATURES = SYMPTOMS + CONTEXT

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trainmend.lookout.loading.failures import Failure, listed, plain
 from trainmend.lookout.loading.habits import Habit
-from trainmend.observed import Samples
+from trainmend.observed import Clue, Samples
 
 
 class Batch(NamedTuple):
@@ -21,6 +21,7 @@ class Pass:
         self.indexed = indexed
         self.batched = batched
         self.length = length  # only if the job has asked for it: a sampler's `__len__` may do anything
+        self.data: Sequence[Clue] = ()
         self.pending: dict[int, Any] = {}  # orders that have not arrived, oldest first
         self.arrived = 0
         self.handed = 0

@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 from trainmend.language import Text
 from trainmend.lookout.loading.failures import Failure
 from trainmend.lookout.loading.habits import needs_every_batch
+from trainmend.lookout.loading.origin import origin
 from trainmend.lookout.loading.passes import Batch, Pass
 from trainmend.lookout.loading.watch import Draw, LoadWatch
 from trainmend.observed import Alarm, Skipped
@@ -113,6 +114,9 @@ class Skipping:
         else:
             traceback.clear_frames(error.__traceback__)
         self._pass.failure = None
+        if not self._post.skipped:
+            with self._watch.guarded():
+                self._post.skipped_from = origin(self._pass.data, ())
         self._post.skip(report)
         return mended
 

@@ -12,10 +12,11 @@ from typing import Any
 
 from trainmend.lookout.loading.failures import Failure, describe, listed, plain
 from trainmend.lookout.loading.habits import Habit, habit_of
+from trainmend.lookout.loading.origin import batch_size_of, clues_on
 from trainmend.lookout.loading.passes import Batch, Pass
 from trainmend.lookout.places import without_our_frames
 from trainmend.lookout.post import Post
-from trainmend.observed import Samples
+from trainmend.observed import Clue, Samples
 
 PART = "loaders"
 OURS = "_trainmend"  # the attribute under which a framework's object carries something of ours
@@ -56,7 +57,9 @@ class LoadWatch:
         self.latest: Pass | None = None
         self._trainer: int | None = None
         self._lengths: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+        self._noted: weakref.WeakKeyDictionary[object, Sequence[Clue]] = weakref.WeakKeyDictionary()
         post.samples = self.samples
+        post.data = lambda: self.latest.data if self.latest else ()
         post.after_backward.append(self._note_trainer)
 
     def samples(self) -> Samples | None:
@@ -78,6 +81,16 @@ class LoadWatch:
 
     def known_length(self, loader: object) -> int | None:
         return self._lengths.get(loader) if type(loader).__hash__ is object.__hash__ else None
+
+    def note(self, dataset: object, sampler: object) -> Sequence[Clue]:
+        """Once for each data set, since a job may begin a pass at every step."""
+        with self.guarded():
+            if type(dataset).__hash__ is not object.__hash__ or not type(dataset).__weakrefoffset__:
+                return batch_size_of(sampler)
+            if dataset not in self._noted:
+                self._noted[dataset] = tuple(clues_on(dataset))
+            return (*self._noted[dataset], *batch_size_of(sampler))
+        return ()
 
     def work(self, loop: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """Around a worker process's whole life."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from trainmend.lookout.holdings import Holdings
+from trainmend.lookout.loading.origin import origin
 from trainmend.lookout.objects import inert
 from trainmend.lookout.objects.library import HOST
 from trainmend.lookout.post import Post
@@ -37,7 +38,8 @@ def scene_of(error: BaseException, post: Post) -> Scene:
 def _scene(error: BaseException, post: Post, holdings: Holdings | None) -> Scene:
     scopes, samples = _attempt(lambda: scopes_of(error), ()), _attempt(post.samples, None)
     if not (complaint := _attempt(lambda: _complaint(error), "")):
-        return Scene(scopes, samples)
+        data = _attempt(lambda: origin(post.data(), [entry.tb_frame for entry in entries_of(error)]), ())
+        return Scene(scopes, samples, data=data)
     on_card = bool(_ON_A_CARD.search(complaint))
     tensors = _attempt(lambda: _live_tensors(error, post, on_card), ())
     return Scene(scopes, samples, tensors, _attempt(holdings.card_users, ()) if holdings and on_card else ())

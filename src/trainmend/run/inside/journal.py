@@ -101,6 +101,7 @@ class Journal:
         record.calls, record.forwards, record.backwards = vitals.calls, vitals.forwards, vitals.backwards
         record.batches, record.epoch_length = vitals.batches, vitals.epoch_length
         record.alarms, record.skipped = tuple(post.alarms), tuple(post.skipped)
+        record.skipped_from = post.skipped_from
         record.faults = tuple(f"{part}: {reason}" for part, reason in post.faults.items())
         if vitals.is_worker:
             record.role = "worker"

@@ -40,6 +40,7 @@ def install(post: Post) -> None:
 def _keep_the_compiler_out(iterators: Any) -> None:
     """A compiled function may draw batches. The data set's own code is then compiled as it is without us."""
     hide_from_compiler(iterators.__next__, *_our_functions(), with_callees=False)
+    hide_from_compiler(LoadWatch.note, with_callees=True)
     for method in (iterators.__new__, iterators._reset, iterators.__next__):
         vars(method)["_torchdynamo_disable"] = True  # nor traced into: the graph breaks there in any case
 
@@ -72,6 +73,7 @@ def _begin_pass(watch: LoadWatch, iterator: Any, loader: Any) -> None:
     with watch.guarded():
         indexed = loader._dataset_kind == dataloader._DatasetKind.Map
         current = Pass(indexed, loader._auto_collation, watch.known_length(loader))
+        current.data = watch.note(loader.dataset, loader.batch_sampler)
         setattr(iterator, OURS, current)
         if watch.post.skip_bad_batches:
             setattr(iterator, SKIPPING, Skipping(watch, current, reloader(watch, loader)))
