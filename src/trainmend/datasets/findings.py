@@ -13,6 +13,7 @@ UNREADABLE = Text("cannot be read ({detail})", "无法读取（{detail}）")
 MISSING = Text("{path} does not exist", "{path} 不存在")
 
 _LONGEST_QUOTE = 60
+_MOST_BOXES = 10_000  # of a kind, kept to be drawn: a box takes more memory than its finding
 _OF_ANNOTATION = Text("annotation {name}: {message}", "标注 {name}：{message}")
 
 
@@ -20,9 +21,7 @@ class Findings:
     def __init__(self, language: Language) -> None:
         self.language = language
         self.notes: list[str] = []
-        self._by_kind: dict[str, dict[Finding, tuple[Sample | None, Box | None]]] = {
-            name: {} for name in KINDS
-        }
+        self._by_kind: dict[str, dict[Finding, Sample | Box | None]] = {name: {} for name in KINDS}
 
     def add(
         self, kind: str, place: Place, message: Text, sample: Sample | None = None, *, spoils: bool = True
@@ -56,12 +55,15 @@ class Findings:
             yield from sorted(found, key=lambda finding: (finding.file, finding.line or 0))
 
     def subject(self, finding: Finding) -> tuple[Sample | None, Box | None]:
-        return self._by_kind[finding.kind][finding]
+        subject = self._by_kind[finding.kind][finding]
+        return (subject.sample, subject) if isinstance(subject, Box) else (subject, None)
 
     def _keep(self, kind: str, place: Place, message: Text, sample: Sample | None, box: Box | None) -> None:
         cause, severity, *_ = KINDS[kind]
         said, image = message.in_language(self.language), sample.image if sample else None
-        self._by_kind[kind][Finding(cause, severity, place.file, place.line, said, kind, image)] = sample, box
+        found = self._by_kind[kind]
+        subject = box if box and len(found) < _MOST_BOXES else sample
+        found[Finding(cause, severity, place.file, place.line, said, kind, image)] = subject
 
 
 def of_annotation(name: object, message: Text, image: str | None = None) -> Text:

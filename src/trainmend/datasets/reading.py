@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from trainmend.datasets.files.disk import OTHER_MEDIA, Disk, parent, suffix
 from trainmend.datasets.files.locating import Locator, locate
 from trainmend.datasets.findings import Findings
-from trainmend.datasets.images.pool import Pool
+from trainmend.datasets.images.pool import Call, Pool
 from trainmend.datasets.model import Part, Place, Sample
 from trainmend.language import Text
 
@@ -34,14 +34,10 @@ class Reading:
     def add(self, part: Part, sample: Sample) -> Sample:
         """Its files start to be decoded at once."""
         part.samples.append(sample)
-        if sample.image and suffix(sample.image) in OTHER_MEDIA:
-            self.pool.ask(("look_for", sample.image), sample.take_picture)
-        elif sample.image:
-            self.pool.ask(("inspect", sample.image, self.most_pixels, False), sample.take_picture)
-        if sample.mask and suffix(sample.mask) in OTHER_MEDIA:
-            self.pool.ask(("look_for", sample.mask), sample.take_mask_picture)
-        elif sample.mask:
-            self.pool.ask(("inspect", sample.mask, self.most_pixels, True), sample.take_mask_picture)
+        if sample.image:
+            self.pool.ask(self._call(sample.image, False), sample.take_picture)
+        if sample.mask:
+            self.pool.ask(self._call(sample.mask, True), sample.take_mask_picture)
         return sample
 
     def tree(self, root: str) -> list[str]:
@@ -61,6 +57,13 @@ class Reading:
             self.findings.note(_STRIPPED.fill(file=part.path, name=name, path=locator.path(name)))
         part.root = os.path.normpath(locator.root)
         return locator
+
+    def _call(self, path: str, is_mask: bool) -> Call:
+        return (
+            ("look_for", path)
+            if suffix(path) in OTHER_MEDIA
+            else ("inspect", path, self.most_pixels, is_mask)
+        )
 
     def _refuse(self, path: str, reason: str) -> None:
         if reason:

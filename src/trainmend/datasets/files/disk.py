@@ -39,7 +39,8 @@ class Disk:
         return self._listings[folder]
 
     def files(self, folder: str, *suffixes: str) -> list[str]:
-        return [join(folder, name) for name in self.listing(folder).files if suffix(name) in suffixes]
+        start = join(folder, "")
+        return [start + name for name in self.listing(folder).files if name.lower().endswith(suffixes)]
 
     def folders(self, folder: str) -> list[str]:
         return [join(folder, name) for name in self.listing(folder).folders]

@@ -49,6 +49,11 @@ def _id(value: object) -> Label | None:
     return int(value) if isinstance(value, float) and value.is_integer() else None
 
 
+def _in_the_other_type(name: Label) -> Label:
+    number = None if isinstance(name, int) else whole_number(name)
+    return str(name) if number is None else number
+
+
 class _File:
     def __init__(self, reading: Reading, path: str) -> None:
         self.reading, self.findings = reading, reading.findings
@@ -57,6 +62,7 @@ class _File:
         self.by_id: dict[Label, Sample] = {}  # with stand-ins, which have no line, for images not met yet
         self.ids: set[Label] = set()
         self.labels: dict[Label, Label] = {}  # one object for each, in place of millions
+        self.sizes: dict[tuple[float, float], tuple[float, float]] = {}  # likewise
         self.categories: dict[Label, Class] = {}
         self.groups: set[str] = set()
         self.boxless: list[tuple[Box, bool]] = []  # and whether each has something in a box's place
@@ -83,6 +89,7 @@ class _File:
                 )
                 self.part.is_whole = False
         self.ids.clear()
+        self.by_id = self._strangers()
         self._find_images()
         if self.part.is_whole:
             self._join(elements.keys)
@@ -109,7 +116,9 @@ class _File:
         else:
             self._bad_field(element, "file_name", sample)
         try:
-            sample.size = None if width is None and height is None else (float(width), float(height))  # type: ignore[arg-type]
+            if width is not None or height is not None:
+                size = float(width), float(height)  # type: ignore[arg-type]
+                sample.size = self.sizes.setdefault(size, size)
         except (TypeError, ValueError, OverflowError):
             self._bad_field(element, "height" if isinstance(width, int | float) else "width", sample)
 
@@ -165,6 +174,12 @@ class _File:
             sample = self.by_id[identifier] = Sample(self.part.path, targets=0)
         return sample
 
+    def _strangers(self) -> dict[Label, Sample]:
+        """The ids that no image has, and those that they may have been meant for. The rest are done with."""
+        unknown = [name for name, sample in self.by_id.items() if sample.line is None]
+        names = [*unknown, *map(_in_the_other_type, unknown)]
+        return {name: self.by_id[name] for name in names if name in self.by_id}
+
     def _find_images(self) -> None:
         probes = [[sample.image] for sample in spread(self.images) if sample.image]
         locator = self.reading.locator(self.part, probes)
@@ -204,7 +219,7 @@ class _File:
                 findings.add_for_box("mask-size", part, box, _MASK_SIZE.fill(mask=mask, image=image))
 
     def _no_image(self, name: Label) -> Text:
-        other = str(name) if isinstance(name, int) else whole_number(name)
+        other = _in_the_other_type(name)
         is_known = other in self.by_id and self.by_id[other].line is not None
         return (_OTHER_TYPE if is_known else _NO_IMAGE).fill(id=quote(name), other=quote(other))
 

@@ -38,7 +38,7 @@ def read_folder(reading: Reading, root: str, only: str | None = None) -> Dataset
 
 
 def _annotates(folder: Meaning, name: str) -> str | None:
-    if not is_image(name):
+    if not (folder.role == "annotations" or _ENDING.search(name, 0, name.rfind("."))) or not is_image(name):
         return None
     bare = _ENDING.sub("", whole := stem(name))
     if folder.role == "annotations":

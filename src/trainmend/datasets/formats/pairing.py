@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from trainmend.datasets.files.disk import is_image, join, stem
+from trainmend.datasets.files.disk import IMAGE_SUFFIXES, join, stem
 from trainmend.datasets.files.names import Meaning, meaning
 from trainmend.datasets.model import Part, Place, Split
 from trainmend.datasets.reading import Reading
@@ -93,19 +93,23 @@ def report_orphans(reading: Reading, orphans: list[str]) -> None:
 
 
 def _files(reading: Reading, root: str, annotates: Annotates) -> tuple[list[_File], list[_File]]:
-    images, annotations = [], []
-    seen = set()
+    folders: dict[str, tuple[str, Meaning]] = {}
     for top in filter(None, (root, reading.image_root)):
         for folder in reading.tree(top):
-            if (whole := os.path.abspath(folder)) in seen:
-                continue
-            seen.add(whole)
             said = meaning(os.path.relpath(folder, top))
-            if top != root:
-                said = said._replace(role="images")
-            for name in reading.disk.listing(folder).files:
-                if (annotated := annotates(said, name)) is not None:
-                    annotations.append(_File(said, annotated, join(folder, name)))
-                elif is_image(name):
-                    images.append(_File(said, stem(name).removesuffix("_leftImg8bit"), join(folder, name)))
+            said = said if top == root else said._replace(role="images")
+            folders.setdefault(os.path.abspath(folder), (folder, said))
+    annotations = [
+        _File(said, annotated, join(folder, name))
+        for folder, said in folders.values()
+        for name in reading.disk.listing(folder).files
+        if (annotated := annotates(said, name)) is not None
+    ]
+    taken = {file.path for file in annotations}
+    images = [
+        _File(said, stem(path).removesuffix("_leftImg8bit"), path)
+        for folder, said in (folders.values() if annotations else ())
+        for path in reading.disk.files(folder, *IMAGE_SUFFIXES)
+        if path not in taken
+    ]
     return [image for image in images if image.folder.role != "annotations"] or images, annotations

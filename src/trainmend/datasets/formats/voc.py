@@ -2,7 +2,7 @@
 
 import os
 
-from trainmend.datasets.files.disk import join, parent, stem, suffix
+from trainmend.datasets.files.disk import join, parent, stem
 from trainmend.datasets.files.names import Meaning
 from trainmend.datasets.files.text import numbered_lines
 from trainmend.datasets.findings import quote
@@ -59,7 +59,7 @@ def read_folder(reading: Reading, root: str, only: str | None = None) -> Dataset
 
 
 def _annotates(_: Meaning, name: str) -> str | None:
-    return stem(name) if suffix(name) == ".xml" else None
+    return stem(name) if name[-4:].lower() == ".xml" else None
 
 
 def _with_orphans(reading: Reading, pairs: list[Pair], orphans: list[str]) -> list[Pair]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from trainmend.datasets.files.disk import IMAGE_SUFFIXES, join, parent, stem, suffix
+from trainmend.datasets.files.disk import IMAGE_SUFFIXES, join, parent, stem
 from trainmend.datasets.files.names import Meaning
 from trainmend.datasets.files.text import first_lines, read_text
 from trainmend.datasets.formats import lists
@@ -56,7 +56,7 @@ def read_folder(reading: Reading, root: str) -> Dataset | None:
 
 
 def _annotates(_: Meaning, name: str) -> str | None:
-    return stem(name) if suffix(name) == ".txt" and not is_class_file(name) else None
+    return stem(name) if name[-4:].lower() == ".txt" and not is_class_file(name) else None
 
 
 def read_description(reading: Reading, path: str) -> Dataset:

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from importlib import import_module
 
 from trainmend.datasets.images import jpeg, png
 from trainmend.datasets.images.picture import HAS_JPEG_DECODER, FlawedError, Picture, Thumbnail
@@ -13,6 +14,11 @@ _LARGE_FILE = 2**26
 _HEAD = 512
 _WEB_PAGE = re.compile(rb"(?i)<(!doctype|html|head|body|script|meta|title|div|h1|error|\?xml|!--)")
 _IMAGE_MAGIC = (jpeg.MAGIC[:2], png.MAGIC[:4], b"GIF8", b"II*\0", b"MM\0*", b"RIFF", b"BM")
+
+
+def prepare() -> None:
+    if HAS_JPEG_DECODER:
+        import_module("simplejpeg")
 
 
 def inspect(path: str, most_pixels: int, is_mask: bool) -> Picture:
@@ -42,14 +48,21 @@ def thumbnail(path: str, most_pixels: int, turn: bool, is_mask: bool = False) ->
 
 
 def _read(path: str, most_pixels: int) -> bytes:
+    """In four system calls, where a file object would make eight."""
     try:
-        with open(os.open(path, _READ), "rb", buffering=0) as file:
-            status = os.fstat(file.fileno())
+        file = os.open(path, _READ)
+        try:
+            status = os.fstat(file)
             if not stat.S_ISREG(status.st_mode):
                 raise FlawedError("unopened", "not a regular file")
             if status.st_size > max(_LARGE_FILE, most_pixels * _MOST_BYTES_A_PIXEL):
                 raise FlawedError("too-large", f"{status.st_size:,} bytes")
-            return file.readall()
+            data = os.read(file, status.st_size)
+            while len(data) < status.st_size and (more := os.read(file, status.st_size - len(data))):
+                data += more
+            return data
+        finally:
+            os.close(file)
     except (OSError, ValueError) as error:
         raise _unopened(error) from None
 

@@ -40,6 +40,7 @@ class Pool:
         self._failure: Exception | None = None
 
     def __enter__(self) -> "Pool":
+        self._grow()  # it loads its decoder while the caller lists the files
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -51,12 +52,9 @@ class Pool:
 
     def ask(self, call: Call, take: Callable[[Any], None]) -> None:
         """`take` gets the answer, on another thread."""
-        if len(self._workers) < self._cores and self.asked % _CALLS_FOR_A_PROCESS == 0:
-            worker = _Worker()
-            thread = threading.Thread(target=self._drive, args=(worker,), daemon=True)
-            self._workers.append((thread, worker))
-            thread.start()
         self.asked += 1
+        if len(self._workers) < self._cores and self.asked % _CALLS_FOR_A_PROCESS == 0:
+            self._grow()
         self._tasks.put((call, take))
 
     def wait(self) -> None:
@@ -65,6 +63,12 @@ class Pool:
                 self._changed.wait(_TICK)
         if self._failure:
             raise self._failure
+
+    def _grow(self) -> None:
+        worker = _Worker()
+        thread = threading.Thread(target=self._drive, args=(worker,), daemon=True)
+        self._workers.append((thread, worker))
+        thread.start()
 
     def _drive(self, worker: "_Worker") -> None:
         try:
