@@ -25,6 +25,8 @@ bench: .venv-bench/bench.installed .venv/test.installed
 	.venv-bench/bin/python benchmarks/kernels.py
 	.venv-bench/bin/python benchmarks/explain_accuracy.py tests/explain/batches/newest.jsonl --mangled
 	.venv-bench/bin/python benchmarks/explain_speed.py
+	.venv-bench/bin/python benchmarks/check_speed.py
+	.venv-bench/bin/python benchmarks/check_size.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/faults.py
 
