@@ -108,6 +108,21 @@ def test_a_coco_file_cut_short_is_one_fault(end, line, tmp_path):
     assert found(tmp_path) == [("malformed", COCO, line)]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "line"), [('{"images', '// mine\n{"images', 1), ('"categories"', "", 21)]
+)
+def test_a_coco_file_that_is_not_json_is_one_fault(old, new, line, tmp_path):
+    replace(sets.coco(tmp_path) / COCO, old, new)
+    assert found(tmp_path / COCO, tmp_path, classes=2) == [("malformed", COCO, line)]
+
+
+def test_a_list_that_has_lost_its_labels_does_not_pass_in_silence(tmp_path):
+    paths = "".join(f"images/{number}.jpg\n" for number in range(4))
+    assert "gives no labels" in check(write(sets.lists(tmp_path) / "a.txt", paths)).notes[0]
+    assert check(write(tmp_path / "b.csv", "path,label\n" + paths)).errors == 4
+    assert check(write(tmp_path / "c.txt", paths + "images/5.jpg 0\n")).errors == 4
+
+
 def test_an_image_id_that_is_text_in_one_place_only(tmp_path):
     replace(sets.coco(tmp_path) / COCO, '"image_id": 3', '"image_id": "3"')
     assert "one is text, and one a number" in check(tmp_path).findings[0].message

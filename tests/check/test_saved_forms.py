@@ -75,6 +75,27 @@ def test_a_listed_name_in_the_wrong_case_is_missing_and_the_right_one_is_given(t
         assert check(tmp_path).findings[0].message.endswith("3.jpg does not exist, but 3.JPG does")
 
 
+def test_labels_as_numpy_saves_them(tmp_path):
+    for label in range(2):
+        sets.replace(
+            (tmp_path if label else sets.csv(tmp_path)) / "train.csv", f",{label}\n", f",{label * 7:e}\n"
+        )
+    assert [kind for kind, *_ in found(tmp_path / "train.csv", classes=2)] == ["label-range"] * 4 + [
+        "empty-class"
+    ]
+
+
+def test_a_row_of_titles_above_the_header(tmp_path):
+    sets.set_line(sets.csv(tmp_path) / "train.csv", 1, "Input,Output\ntext,label")
+    assert (check(tmp_path).samples, found(tmp_path)) == (12, [])
+
+
+def test_an_array_saved_as_json_lines(tmp_path):
+    records = [{"text": f"review {number}", "label": number % 2} for number in range(4)]
+    result = check(write(tmp_path / "a.jsonl", json.dumps(records, indent=1)))
+    assert (result.format, result.samples, result.findings) == ("json", 4, ())
+
+
 def test_a_quoted_field_may_span_lines(tmp_path):
     sets.set_line(sets.csv(tmp_path) / "train.csv", 2, '"two\nlines, ""quoted""",0\nbad,7')
     assert found(tmp_path, classes=2) == [("label-range", "train.csv", 4)]

@@ -146,6 +146,8 @@ def _read_texts(reading: Reading, root: str, *, only_splits: bool) -> Dataset | 
 
 
 def _json_format(path: str) -> str | None:
+    if suffix(path) in _JSON_LINES and first_lines(path, 1) == ["["]:
+        return "json"
     if suffix(path) in _JSON_LINES or (suffix(path) not in _TABLES and is_json_lines(path)):
         return "jsonl"
     return "json" if suffix(path) == ".json" and "".join(first_lines(path, 1)).startswith("[") else None

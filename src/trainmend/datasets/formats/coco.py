@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from trainmend.datasets.files.disk import suffix
 from trainmend.datasets.files.elements import BrokenJsonError, Element, Elements
 from trainmend.datasets.files.locating import spread
 from trainmend.datasets.files.names import split_of_file
@@ -36,7 +37,9 @@ _MASK_SIZE = Text(
 
 def is_coco(path: str) -> bool:
     head = "".join(first_lines(path, 200_000))
-    return head.startswith("{") and bool(_SIGN.search(head))
+    return (head.startswith("{") or (suffix(path) == ".json" and not head.startswith("["))) and bool(
+        _SIGN.search(head)
+    )
 
 
 def read(reading: Reading, path: str) -> Part:

@@ -22,6 +22,7 @@ TEXT_COLUMN = re.compile(
     r"|文本|内容|评论|标题)"
 )
 _WHOLE = re.compile(r"[-+]?\d{1,18}(?:\.0*)?")
+_SCIENTIFIC = re.compile(r"[-+]?\d(?:\.\d+)?[eE]\+?0\d")  # as NumPy saves whole numbers too
 _INDEXED = re.compile(r"\d+\s*[\s,;:]\s*(.+)|(.+?)\s*[\s,;:]\s*\d+")
 _HEADER = re.compile(
     r"(?i)((id|index|label|class|name|class_?id|class_?name|label_?name)\b\W*){2}|(class_?|label_?)?name"
@@ -30,7 +31,9 @@ _BACKGROUND = re.compile(r"(?i)_*(background|bg|void|unlabell?ed|背景)_*")
 
 
 def whole_number(text: str) -> int | None:
-    return int(text.partition(".")[0]) if _WHOLE.fullmatch(text) else None
+    if _WHOLE.fullmatch(text):
+        return int(text.partition(".")[0])
+    return int(float(text)) if _SCIENTIFIC.fullmatch(text) and float(text).is_integer() else None
 
 
 def are_mostly(matching: int, total: int) -> bool:

@@ -40,6 +40,9 @@ _EXPECTED: dict[Holds, Text] = {
     "name": Text("has no label: {line}", "没有标签：{line}"),
     "more": Text("has nothing after the path: {line}", "路径后没有内容：{line}"),
 }
+_NO_LABELS = Text(
+    "{file} gives no labels, so only the files were checked.", "{file} 没有给出标签，因此只检查了文件。"
+)
 _HAS_BOXES = Text("The boxes in {file} were not checked.", "{file} 中的标注框未检查。")
 _NOT_JUDGED = Text(
     "What follows the paths in {file} is not one class, so only the files were checked.",
@@ -122,6 +125,8 @@ class _List:
         holds = holds or self._holds(list(self._entries(spread(self.lines))))
         if holds == "more":
             self.reading.findings.note(_NOT_JUDGED.fill(file=self.part.path))
+        elif holds == "nothing" and self.part.split != "test" and self.lines:
+            self.reading.findings.note(_NO_LABELS.fill(file=self.part.path))
         elif _BOX_COLUMNS.intersection(map(str.lower, self.header)):
             self.reading.findings.note(_HAS_BOXES.fill(file=self.part.path))
         for entry in self._entries(self.lines):
@@ -178,11 +183,15 @@ class _List:
     def _holds(self, entries: list[_Entry]) -> Holds:
         values = [entry.value for entry in entries if entry.value]
         if 2 * len(values) < len(entries) or not values:
-            return (
-                "txt"
-                if any(entry.image and self.labels.label_of(entry.image) for entry in entries)
-                else "nothing"
+            if any(entry.image and self.labels.label_of(entry.image) for entry in entries):
+                return "txt"
+            is_promised = (
+                self.header[1:] and label_column(self.header) is not None and self.part.split != "test"
             )
+            if not (values or is_promised):
+                return "nothing"
+            if not values or not any(_kind(value) in ("number", "mask", "xml") for value in values):
+                return "name" if is_promised else "nothing"
         kinds = Counter(map(_kind, values))
         for kind in ("mask", "xml", "txt", "number"):
             if are_mostly(kinds[kind], len(values)):

@@ -33,7 +33,7 @@ class Record(NamedTuple):
 def is_json_lines(path: str) -> bool:
     lines = first_lines(path, 20)
     whole = sum(line[0] + line[-1] in ("{}", "[]") for line in lines)
-    return len(lines) > 1 and 2 * whole >= len(lines) and lines[0] != "[" and lines[-1] != "}"
+    return whole >= max(2, len(lines) / 2) and lines[0] != "[" and lines[-1] != "}"
 
 
 def json_lines(path: str) -> Iterator[Record]:
@@ -86,7 +86,12 @@ def _columns(rows: list[table.Row], width: int) -> tuple[list[str], int]:
         if are_mostly(sum(whole_number(cells[column].strip()) is not None for cells in full), len(full))
     ]
     has_prose = any(not any(_IDENTIFIER.fullmatch(cells[at]) for cells in full[1:]) for at in range(width))
-    for index, row in enumerate(rows[:5]):
+    headers = (
+        index
+        for index, row in enumerate(rows[:5])
+        if label_column(row.fields) is not None and any(map(TEXT_COLUMN.fullmatch, row.fields))
+    )
+    for index, row in islice(enumerate(rows[:5]), next(headers, 0), None):
         cells = [cell.strip() for cell in row.fields]
         is_named = label_column(cells) is not None or any(map(TEXT_COLUMN.fullmatch, cells))
         is_named |= len(cells) == width and has_prose and all(map(_IDENTIFIER.fullmatch, cells))

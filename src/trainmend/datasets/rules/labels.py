@@ -65,7 +65,7 @@ class _Tally:
         self.of_masks = dataset.format == "masks"
         self.parts: dict[Part, Counter[Label]] = {}
         for part in dataset.parts:
-            counts = Counter(part.boxes.labels)
+            counts = Counter(part.boxes.labels if part.is_whole else ())  # its classes were never reached
             counts.update(label for sample in part.samples for label in self.labels_of(sample))
             if counts and not (part.split == "test" and counts.keys() == {-1}):  # its answers are withheld
                 self.parts[part] = counts
