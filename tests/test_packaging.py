@@ -9,8 +9,10 @@ from pathlib import Path
 
 import ahocorasick_rs
 import msgspec
+import PIL
 import psutil
 import pytest
+from check import sets
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,10 +27,11 @@ def python(tmp_path_factory):
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index"]
     subprocess.run([*install, *folder.glob("*.whl")], check=True, capture_output=True)
     packages = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(folder / "venv")}))
-    for dependency in (ahocorasick_rs, msgspec, psutil):
+    for dependency in (ahocorasick_rs, msgspec, PIL, psutil):
         (packages / dependency.__name__).symlink_to(Path(dependency.__file__).parent)
-    for shim in Path(ahocorasick_rs.__file__).parents[1].glob("typing_extensions.py"):
-        (packages / shim.name).symlink_to(shim)
+    for name in ("typing_extensions.py", "pillow.libs"):
+        for beside in Path(ahocorasick_rs.__file__).parents[1].glob(name):
+            (packages / name).symlink_to(beside)
     return python
 
 
@@ -60,3 +63,11 @@ def test_run_reaches_a_python_that_does_not_have_trainmend_on_its_path(python, t
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.stdout.startswith(str(python.parents[1]))
     assert "budget 1 GiB" in done.stderr
+
+
+def test_check_does_without_its_quick_decoders_and_says_so(python, tmp_path):
+    sets.write(sets.lists(tmp_path) / "images/3.jpg", sets.encoded(sets.picture())[:-300])
+    command = [python.with_name("trainmend"), "check", "--json", "--lang", "en", "."]
+    answer = json.loads(subprocess.run(command, capture_output=True, cwd=tmp_path).stdout)
+    assert [finding["kind"] for finding in answer["findings"]] == ["truncated-image"]
+    assert "simplejpeg is not installed" in answer["notes"][0]
