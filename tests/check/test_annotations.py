@@ -21,11 +21,34 @@ COCO = "annotations/instances_train2017.json"
         ("images/3.jpg 0.5", "malformed"),
         ("images/3.jpg 1images/4.jpg 0", "malformed"),
         ("1", "malformed"),
+        ("images/3.jp", "malformed"),
+        ("<<<<<<< HEAD", "malformed"),
     ],
 )
-def test_a_bad_line_of_a_list(line, kind, tmp_path):
-    set_line(sets.lists(tmp_path) / "train_list.txt", 4, line)
-    assert found(tmp_path, classes=2) == [(kind, "train_list.txt", 4)]
+@pytest.mark.parametrize("number", [1, 4])
+def test_a_bad_line_of_a_list(line, kind, number, tmp_path):
+    set_line(sets.lists(tmp_path) / "train_list.txt", number, line)
+    assert found(tmp_path, classes=2) == [(kind, "train_list.txt", number)]
+
+
+@pytest.mark.parametrize("line", ["images/{}.jpg", "images/{}.jpg nan", "images/{}.jpg0", "<p>Not found</p>"])
+def test_a_split_in_which_every_line_is_bad(line, tmp_path):
+    write(sets.lists(tmp_path) / "val_list.txt", "\n".join(map(line.format, range(8, 12))))
+    assert [(file, line) for _, file, line in found(tmp_path)] == [("val_list.txt", n) for n in range(1, 5)]
+
+
+@pytest.mark.parametrize("lacking", [1, 4, 7, 8])
+def test_text_labels_are_missed_however_many_are_gone(lacking, tmp_path):
+    rows = "".join(f"review {n},{'' if n < lacking else 0}\n" for n in range(8))
+    assert check(write(tmp_path / "train.csv", "text,label\n" + rows)).errors == lacking
+    assert check(write(tmp_path / "test.csv", "text,label\n" + rows.replace(",0", ","))).errors == 0
+
+
+def test_a_class_count_that_nothing_was_held_to_is_a_warning(tmp_path):
+    table = write(tmp_path / "a.csv", "text,mood\nso good,0\nso bad,1\nnot bad,9\n")
+    assert found(table, classes=2) == [("no-labels", "a.csv", None)]
+    set_line(table, 1, "")
+    assert found(table, classes=2) == [("label-range", "a.csv", 4)]
 
 
 def test_the_class_count_comes_from_a_file_or_from_the_other_labels(tmp_path):
@@ -275,4 +298,5 @@ def test_a_missing_split(make, tmp_path):
 
 
 def test_an_empty_list_is_an_error(tmp_path):
-    assert found(write(tmp_path / "train.txt", "\n")) == [("no-samples", "train.txt", None)]
+    listing = write(sets.lists(tmp_path) / "train_list.txt", "\n")
+    assert found(listing) == found(tmp_path) == [("no-samples", "train_list.txt", None)]

@@ -64,7 +64,7 @@ def test_many_images_that_no_list_names_get_a_note(tmp_path):
     for number in range(9):
         image(tmp_path / "more" / f"{number}.jpg")
     (note,) = check(sets.lists(tmp_path)).notes
-    assert note.startswith(f"9 other images, such as {tmp_path}/more/0.jpg")
+    assert note.endswith(f"not checked: 9, such as {tmp_path}/more/0.jpg.")
 
 
 def test_class_folders_inside_images(tmp_path):
@@ -157,6 +157,18 @@ def test_the_image_root_is_taken_where_the_files_give_none(tmp_path):
     assert {finding.kind for finding in lost.findings} == {"missing-file"}
     assert "--image-root" in lost.notes[0]
     assert found(listing, image_root=tmp_path / "disk") == []
+
+
+@pytest.mark.parametrize(("make", "folder"), [(sets.voc, "JPEGImages"), (sets.yolo_folders, "images")])
+def test_annotations_whose_images_are_all_gone(make, folder, tmp_path):
+    shutil.rmtree(make(tmp_path) / folder)
+    assert [kind for kind, *_ in found(tmp_path)].count("no-image") == 12
+
+
+def test_a_coco_file_of_one_image_is_no_json_lines(tmp_path):
+    image(tmp_path / "0.jpg")
+    result = check(sets.write_coco(tmp_path, {key: items[:1] for key, items in sets.coco_document().items()}))
+    assert (result.format, result.findings) == ("coco", ())
 
 
 def test_two_roots_that_fit_alike_are_named(tmp_path):

@@ -2,21 +2,19 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TextIO
 
+from trainmend.datasets import copies
 from trainmend.datasets.files.disk import parent, stem, suffix
-from trainmend.datasets.files.elements import Elements
 from trainmend.datasets.files.text import open_text
 from trainmend.datasets.findings import ANNOTATIONS, Findings
 from trainmend.datasets.formats.coco import IMAGES
-from trainmend.datasets.model import Dataset, Part, Sample
+from trainmend.datasets.model import Dataset, Part
 from trainmend.errors import TrainmendError
 from trainmend.language import Text
 
-_CHUNK = 2**20
-_WHEREABOUTS = ("path", "download", "train", "val", "valid", "validation", "test")
 _DESCRIBED = Text("Wrote {path}, which names those lists.", "已写入 {path}，它指向上述列表。")
 _EXISTS = Text(
     "{path}: this exists, and will not be overwritten; give a new name",
@@ -68,16 +66,20 @@ def write_clean(dataset: Dataset, target: str, findings: Findings) -> list[str]:
     written = []
     for part, path in paths.items():
         if part.form == "json":
-            _drop_elements(part, IMAGES if dataset.format == "coco" else "")
+            copies.drop_elements(part, IMAGES if dataset.format == "coco" else "")
         kept = sum(not sample.is_bad for sample in part.samples)
         if not part.is_whole or not kept:
             findings.note((_NOTHING_LEFT if part.is_whole else _NOT_WHOLE).fill(source=part.path))
             continue
         if part.form == "folder" or describes:
-            _write(path, _new_list(dataset, part, parent(path)))
+            _write(path, copies.new_list(dataset, part, parent(path)))
         else:
             with open_text(part.path) as source:
-                _write(path, (_kept_lines if part.form == "lines" else _kept_elements)(part, source), source)
+                _write(
+                    path,
+                    (copies.kept_lines if part.form == "lines" else copies.kept_elements)(part, source),
+                    source,
+                )
         written.append(path)
         wrote = (_WROTE_COCO if dataset.format == "coco" else _WROTE).fill(
             path=path, kept=kept, total=len(part.samples), dropped=len(part.dropped.get(ANNOTATIONS, ()))
@@ -87,7 +89,8 @@ def write_clean(dataset: Dataset, target: str, findings: Findings) -> list[str]:
         findings.note(wrote)
     if written and describes:
         _write(
-            target, [_description(dataset, {part: path for part, path in paths.items() if path in written})]
+            target,
+            [copies.description(dataset, {part: path for part, path in paths.items() if path in written})],
         )
         written.append(target)
         findings.note(_DESCRIBED.fill(path=target))
@@ -130,76 +133,3 @@ def _write(path: str, pieces: Iterable[str], source: TextIO | None = None) -> No
         if isinstance(error, OSError):
             raise TrainmendError(_UNWRITABLE.fill(path=path, reason=error.strerror)) from error
         raise
-
-
-def _kept_lines(part: Part, source: TextIO) -> Iterator[str]:
-    bad = {
-        line for sample in part.samples if sample.is_bad for line in range(sample.line or 0, sample.key + 1)
-    }
-    return (line for number, line in enumerate(source, 1) if number not in bad)
-
-
-def _drop_elements(part: Part, array: str) -> None:
-    """An image goes with its last annotation: it would otherwise teach that its objects are background."""
-    dropped = part.dropped.setdefault(ANNOTATIONS, set())
-    annotated = {sample for key, sample in enumerate(part.owners) if key not in dropped}
-    for key, owner in enumerate(part.owners):
-        if owner and (owner.is_bad or owner not in annotated):
-            owner.is_bad = True
-            dropped.add(key)
-    for sample in part.samples:
-        if sample.is_bad:
-            part.drop(array, sample.key)
-
-
-def _kept_elements(part: Part, source: TextIO) -> Iterator[str]:
-    """The file's own text, less the dropped elements and a comma for each."""
-    done, has_kept = 0, False
-    with open_text(part.path) as ahead:
-        for element in Elements(ahead):
-            gap, text = source.read(element.start - done), source.read(element.end - element.start)
-            done = element.end
-            if element.position == 0:
-                yield gap
-                has_kept = False
-            if element.position not in part.dropped.get(element.key, ()):
-                yield gap + text if has_kept else text
-                has_kept = True
-    yield from iter(lambda: source.read(_CHUNK), "")
-
-
-def _description(dataset: Dataset, lists: dict[Part, str]) -> str:
-    """A `data.yaml` for these lists. With no `path`, loaders look for them beside it."""
-    import yaml
-
-    splits: dict[str, list[str]] = {}
-    for part, path in lists.items():
-        splits.setdefault(part.split or "train", []).append(os.path.basename(path))
-    settings: dict[object, object] = {
-        split: names if names[1:] else names[0] for split, names in splits.items()
-    }
-    settings |= {key: value for key, value in dataset.settings.items() if key not in _WHEREABOUTS}
-    if not dataset.settings and (classes := dataset.parts[0].classes):
-        settings["names"] = [entry.name for entry in classes.by_label.values()]
-    elif not dataset.settings:
-        settings["nc"] = max((int(label) for part in lists for label in part.boxes.labels), default=0) + 1
-    return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
-
-
-def _new_list(dataset: Dataset, part: Part, folder: str) -> Iterator[str]:
-    """Its paths start from its own folder if the data is under that, and are absolute if not."""
-    start = os.path.join(os.path.abspath(folder), "")
-    numbers = {label: number for number, label in enumerate(part.classes.by_label if part.classes else ())}
-
-    def line(sample: Sample) -> list[str]:
-        files = [sample.image, sample.annotation if dataset.format == "voc" else sample.mask]
-        cells = [os.path.abspath(file).removeprefix(start) for file in files if file]
-        if dataset.format == "yolo":  # Ultralytics takes `./` for the list's folder
-            return [os.path.join(".", cells[0])]
-        return cells if sample.label is None else [*cells, str(numbers[sample.label])]
-
-    is_labelled = dataset.format in ("class-folders", "voc")  # a list of those has no place for a lone image
-    for sample in part.samples:
-        is_lone = is_labelled and sample.targets == 0 and not sample.annotation
-        if not sample.is_bad and not is_lone:
-            yield " ".join(line(sample)) + "\n"

@@ -161,6 +161,15 @@ KINDS = {
             "给它们补上标注，或确认损失函数能处理没有目标的 batch。",
         ),
     ),
+    "no-labels": Kind(
+        _ANNOTATION,
+        "warning",
+        Text("No labels found", "没有找到标签"),
+        Text(
+            "If there should be some, give the file that holds them. In a table, name their column `label`.",
+            "如果本应有标签，请指定存放标签的文件。表格中的标签列请命名为 `label`。",
+        ),
+    ),
     "empty-class": Kind(
         "data.empty-dataset",
         "warning",

@@ -17,6 +17,7 @@ from trainmend.datasets.formats.choosing import (
     is_prose,
     nearby_files,
     note_unchecked_images,
+    with_siblings,
 )
 from trainmend.datasets.formats.labels import is_class_file
 from trainmend.datasets.formats.record_files import is_json_lines
@@ -91,7 +92,7 @@ def _read_folder(reading: Reading, root: str) -> Dataset | None:
     own = [path for path in listed if "clean" not in os.path.basename(path).lower()]
     splits = set(map(split_of_file, own)) - {""}
     if "train" in splits or (splits and not are_an_aside(reading, root, own)):
-        return lists.read(reading, choose(findings, listed))
+        return lists.read(reading, choose(findings, with_siblings(disk, listed)))
     if inner := _elsewhere(reading, root):
         return _read_folder(reading, inner)
     readers: list[Callable[[Reading, str], Dataset | None]] = [

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
-from trainmend.datasets.files.disk import IMAGE_SUFFIXES, Disk, stem
+from trainmend.datasets.files.disk import IMAGE_SUFFIXES, Disk, parent, stem, suffix
 from trainmend.datasets.files.names import meaning, split_of_file
 from trainmend.datasets.files.text import numbered_lines
 from trainmend.datasets.findings import Findings
@@ -16,7 +16,7 @@ _MOST_FILES = 64  # more of them in a folder are one for each image
 _PROSE = ("readme", "license", "licence", "notes", "requirements", "vocab", "stopwords")
 _BOTH = re.compile(r"(?i)train_?val")
 _UNLISTED = Text(
-    "{count:,} other images, such as {path}, are in no list or split, and were not checked.",
+    "Images that are in no list or split were not checked: {count:,}, such as {path}.",
     "另有 {count:,} 张图片（例如 {path}）不属于任何列表或划分，未检查。",
 )
 _LEFT_OUT = Text(
@@ -34,6 +34,17 @@ def nearby_files(disk: Disk, root: str, *suffixes: str) -> list[str]:
         files = disk.files(folder, *suffixes)
         found += files if len(files) <= _MOST_FILES else []
     return [path for path in found if not is_prose(path)]
+
+
+def with_siblings(disk: Disk, lists: list[str]) -> list[str]:
+    """`val.txt` beside `train.txt` is a list too, though it be empty or garbled."""
+    found = dict.fromkeys(lists)
+    for path in filter(split_of_file, lists):
+        for other in disk.files(parent(path), suffix(path)):
+            said = meaning(stem(other))
+            if said.split in ("train", "val") and said[1:] == meaning(stem(path))[1:]:
+                found[other] = None
+    return list(found)
 
 
 def is_prose(path: str) -> bool:

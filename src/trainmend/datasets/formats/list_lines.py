@@ -15,6 +15,10 @@ _EXTENSION = re.compile(
     + "|".join(map(re.escape, sorted(IMAGE_SUFFIXES | OTHER_MEDIA)))
     + r""")(?=["']?(?:[\s,;，|]|$))"""
 )
+_WORDS = re.compile(r"[^\W\d][\w :()（）#%-]*")
+_COLUMN = re.compile(
+    r"(?i)path|file|image|img|name|label|class|target|categor|mask|(?<![a-z])id|图|路径|文件|标签|类"
+)
 _EDGES = " \t,;，|\u3000\xa0"
 _QUOTES = "\"' "
 _MOST_CUTS = 6
@@ -28,6 +32,16 @@ class Cut(NamedTuple):
 
 def names_a_file(line: str) -> bool:
     return bool(_EXTENSION.search(line)) and "://" not in line
+
+
+def is_header(line: str) -> bool:
+    cells = [cell for cell in fields(line.lstrip("#")) if cell]
+    if cells[1:] and cells == list(map(str, range(len(cells)))):  # as pandas names columns
+        return bool(_STRONG_SEPARATOR.search(line))
+    if not all(map(_WORDS.fullmatch, cells)):
+        return False
+    known = sum(bool(_COLUMN.search(cell)) for cell in cells)
+    return 2 * known >= len(cells) or bool(cells[1:] and _STRONG_SEPARATOR.search(line))
 
 
 def cuts(line: str, *, by_extension: bool = True) -> Iterator[Cut]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from string import digits
 from typing import Literal, NamedTuple
 
 from trainmend.datasets.files.disk import is_image, parent, suffix
@@ -18,9 +19,9 @@ from trainmend.datasets.formats.labels import (
     label_column,
     whole_number,
 )
-from trainmend.datasets.formats.list_lines import Cut, cuts, fields, names_a_file
+from trainmend.datasets.formats.list_lines import Cut, cuts, fields, is_header, names_a_file
 from trainmend.datasets.formats.yolo_labels import LabelFolders, read_labels
-from trainmend.datasets.model import Dataset, Part, Sample, Split
+from trainmend.datasets.model import Dataset, Part, Place, Sample, Split
 from trainmend.datasets.reading import Reading
 from trainmend.language import Text
 
@@ -30,6 +31,7 @@ _FORMATS = {"mask": "masks", "xml": "voc", "txt": "yolo"}
 _PEEK = 50
 _MOST_TITLE_LINES = 5
 _MANY = 10
+_NO_VALUE = ("none", "nan", "null", "n/a")
 _BOX_COLUMNS = frozenset({"xmin", "x_min", "x1", "bbox"})
 _NO_PATH = Text("names no file: {line}", "没有文件路径：{line}")
 _EXPECTED: dict[Holds, Text] = {
@@ -43,6 +45,7 @@ _EXPECTED: dict[Holds, Text] = {
 _NO_LABELS = Text(
     "{file} gives no labels, so only the files were checked.", "{file} 没有给出标签，因此只检查了文件。"
 )
+_ONLY_PATHS = Text("lists only paths", "只列出了路径")
 _HAS_BOXES = Text("The boxes in {file} were not checked.", "{file} 中的标注框未检查。")
 _NOT_JUDGED = Text(
     "What follows the paths in {file} is not one class, so only the files were checked.",
@@ -55,7 +58,10 @@ def is_list(path: str) -> bool:
     heads = fields(lines[0]) if lines else []
     if heads[1:] and any(map(TEXT_COLUMN.fullmatch, heads)) and not names_a_file(lines[0]):
         return False  # it holds records, whose text may mention a file
-    named = sum(names_a_file(line) and not line.startswith("{") for line in lines)
+    named = sum(
+        (names_a_file(line) or names_a_file(line.rstrip(digits))) and not line.startswith("{")
+        for line in lines
+    )
     return named >= max(1, (len(lines) - _MOST_TITLE_LINES) / 2)
 
 
@@ -72,7 +78,10 @@ def is_list_of_stems(reading: Reading, path: str) -> bool:
 def read(reading: Reading, paths: list[str]) -> Dataset:
     labels = LabelFolders(reading.disk)
     lists = [_List(reading, path, split_of_file(path), labels) for path in paths]
-    holds = [found.read() for found in lists]
+    holds = [found.holds() for found in lists]
+    labelled: Holds = next((held for held in holds if held != "nothing"), "nothing")
+    for found, held in zip(lists, holds, strict=True):
+        found.read(labelled if held == "nothing" and found.part.split != "test" else held)
     if "txt" in holds and len(paths) > 1:
         labels.report_orphans(reading)
     for found in lists:
@@ -86,7 +95,7 @@ def read_yolo_list(
     reading: Reading, path: str, split: Split, labels: LabelFolders, keypoints: int | None
 ) -> Part:
     found = _List(reading, path, split, labels, keypoints)
-    found.read(None if split == "test" else "txt")
+    found.read(found.holds() if split == "test" else "txt")
     return found.part
 
 
@@ -106,7 +115,7 @@ class _List:
         self.lines = [
             (number, line) for number, line in numbered_lines(path) if line[0] != "#" or line[1:2].strip()
         ]
-        self.by_extension = is_list(path)
+        self.by_extension = is_list(path) or not is_list_of_stems(reading, path)
         sampled = [list(cuts(line, by_extension=self.by_extension)) for _, line in spread(self.lines)]
         probes = [[cut.path for cut in options] for options in sampled if options]
         self.locator = reading.locator(self.part, probes, adds_extension=not self.by_extension)
@@ -121,12 +130,14 @@ class _List:
         )
         self.column = label_column(self.header) if len(self.header) > 2 else None
 
-    def read(self, holds: Holds | None = None) -> Holds:
-        holds = holds or self._holds(list(self._entries(spread(self.lines))))
+    def read(self, holds: Holds) -> None:
         if holds == "more":
             self.reading.findings.note(_NOT_JUDGED.fill(file=self.part.path))
         elif holds == "nothing" and self.part.split != "test" and self.lines:
-            self.reading.findings.note(_NO_LABELS.fill(file=self.part.path))
+            if self.part.split:
+                self.reading.findings.add("no-labels", Place(self.part.path), _ONLY_PATHS)
+            else:
+                self.reading.findings.note(_NO_LABELS.fill(file=self.part.path))
         elif _BOX_COLUMNS.intersection(map(str.lower, self.header)):
             self.reading.findings.note(_HAS_BOXES.fill(file=self.part.path))
         for entry in self._entries(self.lines):
@@ -138,21 +149,16 @@ class _List:
                     "malformed", sample.place, message.fill(line=quote(entry.text)), sample
                 )
         self.lines.clear()
-        return holds
 
     def _take_header(self) -> list[str]:
-        """The last of the first lines that are neither a sample nor an attempt at one."""
-        header: list[str] = []
-        for _, line in self.lines[:_MOST_TITLE_LINES]:
-            cells = fields(line)
-            numbers = [whole_number(cell) is not None for cell in cells if cell]
-            is_sample = self._cut(line)[1] if self.by_extension else self._cut(line)[2]
-            if is_sample or (
-                numbers[-1:] == [True] and not all(numbers) and ("/" in line or not self.by_extension)
-            ):
+        """With the titles above it. Any other line at the top is a sample, or a broken one."""
+        header, taken = [], 0
+        for count, (_, line) in enumerate(self.lines[:_MOST_TITLE_LINES], 1):
+            if self._cut(line)[1 if self.by_extension else 2]:
                 break
-            header = cells
-            del self.lines[0]
+            if is_header(line):
+                header, taken = fields(line), count
+        del self.lines[:taken]
         return header
 
     def _cut(self, line: str) -> tuple[Cut | None, str | None, bool]:
@@ -180,7 +186,8 @@ class _List:
         is_index = self.is_numbered or (self.header[:1] and label_column(self.header[:1]) is None)
         return (cut.after or ("" if is_index else cut.before)).strip("\"' ")
 
-    def _holds(self, entries: list[_Entry]) -> Holds:
+    def holds(self) -> Holds:
+        entries = list(self._entries(spread(self.lines)))
         values = [entry.value for entry in entries if entry.value]
         if 2 * len(values) < len(entries) or not values:
             if any(entry.image and self.labels.label_of(entry.image) for entry in entries):
@@ -192,6 +199,7 @@ class _List:
                 return "nothing"
             if not values or not any(_kind(value) in ("number", "mask", "xml") for value in values):
                 return "name" if is_promised else "nothing"
+        values = [value for value in values if value.lower() not in _NO_VALUE] or ["0"]
         kinds = Counter(map(_kind, values))
         for kind in ("mask", "xml", "txt", "number"):
             if are_mostly(kinds[kind], len(values)):

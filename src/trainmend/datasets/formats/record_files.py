@@ -14,7 +14,7 @@ from trainmend.datasets.formats.coco import BROKEN
 from trainmend.datasets.formats.labels import TEXT_COLUMN, are_mostly, label_column, whole_number
 from trainmend.language import Text
 
-_SAMPLED = 200
+_SAMPLED, _FEW = 200, 5
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z_\d]{0,30}")
 _BAD_BYTES = Text("has bytes that are neither UTF-8 nor GBK", "含有既非 UTF-8 也非 GBK 的字节")
 _WRONG_WIDTH = Text(
@@ -33,7 +33,7 @@ class Record(NamedTuple):
 def is_json_lines(path: str) -> bool:
     lines = first_lines(path, 20)
     whole = sum(line[0] + line[-1] in ("{}", "[]") for line in lines)
-    return whole >= max(2, len(lines) / 2) and lines[0] != "[" and lines[-1] != "}"
+    return whole >= max(2, len(lines) / 2) and lines[0][-1] not in "[{," and lines[-1] != "}"
 
 
 def json_lines(path: str) -> Iterator[Record]:
@@ -103,12 +103,16 @@ def _columns(rows: list[table.Row], width: int) -> tuple[list[str], int]:
         if is_full:
             break
     names = [f"#{column}" for column in range(1, width + 1)]
-    repeating = [
-        at for at in numbered if len({cells[at] for cells in full}) < len(full) and at in (0, width - 1)
-    ]
+    repeating = [at for at in numbered if at in (0, width - 1) and _may_be_labels([row[at] for row in full])]
     if len(repeating) == 1 and len(numbered) < width:
         names[repeating[0]] = "label"
     return names, 0
+
+
+def _may_be_labels(cells: list[str]) -> bool:
+    """Ids never repeat, but nor need the labels of a few rows."""
+    counts_up = cells in ([str(start + at) for at in range(len(cells))] for start in (0, 1))
+    return len(set(cells)) < len(cells) or (len(cells) <= _FEW and not counts_up)
 
 
 def _used(cells: list[str]) -> int:

@@ -18,7 +18,7 @@ from trainmend.datasets.formats.labels import (
     whole_number,
 )
 from trainmend.datasets.formats.record_files import Record, csv_rows, json_array, json_lines
-from trainmend.datasets.model import Dataset, Part, Sample
+from trainmend.datasets.model import Dataset, Part, Sample, Split
 from trainmend.datasets.reading import Reading
 from trainmend.language import Text
 
@@ -35,6 +35,7 @@ _CONTENT = {
     "messages",
     "meta",
 }
+_SURELY_LABELS = ("label", "Label", "label_id", "标签")
 _IDS = ("id", "ID", "Id", "_id", "uid", "guid")
 _TIMES_THE_MEDIAN, _LONG, _ALWAYS_LONG = 10, 2_000, 1_000_000  # characters
 
@@ -58,7 +59,7 @@ def _read_file(reading: Reading, format: str, path: str) -> Part:
     part = Part(path, split_of_file(path), "json" if format == "json" else "lines")
     records = _SOURCES[format](path)
     first = list(islice(records, _SAMPLED))
-    schema = _Schema([record.value for record in first if not record.fault])
+    schema = _Schema([record.value for record in first if not record.fault], part.split)
     names = [[record.value[schema.image]] for record in first[:40] if schema.image_of(record.value)]
     locator = reading.locator(part, names) if names else None
     lengths = array("q")
@@ -85,7 +86,7 @@ def _read_file(reading: Reading, format: str, path: str) -> Part:
 
 
 class _Schema:
-    def __init__(self, values: list[Any]) -> None:
+    def __init__(self, values: list[Any], split: Split) -> None:
         self.type = max((dict, list, str), key=[type(value) for value in values].count)
         objects = [value for value in values if isinstance(value, dict)]
         counts = Counter(
@@ -96,6 +97,9 @@ class _Schema:
             for key, count in counts.items()
             if are_mostly(count, len(objects)) and count > len(objects) / 2
         }
+        for key in _SURELY_LABELS if split != "test" else ():  # however many records lack it
+            if counts[key] or (split and any(key in fields for fields in objects)):
+                usual[key] = [fields[key] for fields in objects if fields.get(key) not in (None, "")]
         column = label_column(list(usual))
         self.label = "" if column is None else list(usual)[column]
         labels = usual.get(self.label, [])

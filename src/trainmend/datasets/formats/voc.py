@@ -25,7 +25,7 @@ def read_folder(reading: Reading, root: str, only: str | None = None) -> Dataset
     """`only` is a list of ids to read in place of the folder's own."""
     paired = pair_up(reading, root, _annotates)
     in_place = [path for path in paired.orphans if "annotations" in path.lower()]
-    if not (paired.is_convincing or (in_place and paired.pairs)):
+    if not (paired.is_convincing or in_place):
         return None
     wanted = only and {line for _, line in numbered_lines(only)}
     orphans = [path for path in paired.orphans if not wanted or stem(path) in wanted]
@@ -74,7 +74,7 @@ def _with_orphans(reading: Reading, pairs: list[Pair], orphans: list[str]) -> li
         if name in free:
             adopted[free.pop(name)] = path
             continue
-        alone.append(Pair(pairs[0].split, "", path))
+        alone.append(Pair(pairs[0].split if pairs else "", "", path))
         if root:
             place = Place(path, root.find("filename").line)
             reading.findings.add("no-image", place, _NO_IMAGE.fill(name=quote(name)), sample)

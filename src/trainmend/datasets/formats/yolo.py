@@ -39,6 +39,8 @@ def is_description(path: str) -> bool:
 def read_folder(reading: Reading, root: str) -> Dataset | None:
     paired = pair_up(reading, root, _annotates)
     labels = [pair.annotation for pair in paired.pairs if pair.annotation]
+    if not labels:  # the images are gone, or were renamed
+        labels = [path for path in paired.orphans if "labels" in path.split(os.sep)[-3:-1]]
     # Captions and transcripts lie beside images too.
     if not labels or 2 * sum(map(looks_like_labels, labels[:20])) < len(labels[:20]):
         return None

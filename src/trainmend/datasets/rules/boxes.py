@@ -37,7 +37,7 @@ def judge(dataset: Dataset, findings: Findings) -> None:
 def _report_stray_polygons(part: Part, findings: Findings) -> None:
     """Among boxes, a few lines that could be small polygons are two lines joined, or have values too many."""
     count, total = len(part.polygons), len(part.boxes.samples)
-    if count <= min(total // 4, max(3, min(total // 100, _FEW))) and all(n <= 4 for _, n in part.polygons):
+    if count <= min(total // 3, max(3, min(total // 100, _FEW))) and all(n <= 4 for _, n in part.polygons):
         for box, points in part.polygons:
             findings.add_for_box("malformed", part, box, _AMONG_BOXES.fill(count=2 * points + 1))
 

@@ -17,6 +17,7 @@ _FEW = 10
 _OUT_OF_RANGE = Text(
     "the label {label} is outside 0..{last} ({source})", "标签 {label} 不在 0..{last} 之内（{source}）"
 )
+_NOT_USED = Text("nothing could be held to --classes", "没有可以用 --classes 检查的标签")
 _NEGATIVE = Text("the label {label} is negative", "标签 {label} 是负数")
 _STRAY = Text(
     "the label {label} is far from the others, which are 0..{last}; give --classes if it is a class",
@@ -45,6 +46,9 @@ def judge(dataset: Dataset, findings: Findings, told: int | None) -> int | None:
     """Returns the number of classes, if there are labels."""
     tally = _Tally(dataset)
     if not tally.parts:
+        is_read = all(part.is_whole and part.samples for part in dataset.parts)
+        if told and is_read and not findings.has("no-labels"):
+            findings.add("no-labels", Place(dataset.path), _NOT_USED)
         return None
     classes = next((part.classes for part in [*dataset.training, *tally.parts] if part.classes), None)
     are_indices = all(isinstance(label, int) for label in tally.total) and (not classes or classes.is_indexed)
