@@ -74,12 +74,9 @@ def write_clean(dataset: Dataset, target: str, findings: Findings) -> list[str]:
         if part.form == "folder" or describes:
             _write(path, copies.new_list(dataset, part, parent(path)))
         else:
+            copy = copies.kept_lines if part.form == "lines" else copies.kept_elements
             with open_text(part.path) as source:
-                _write(
-                    path,
-                    (copies.kept_lines if part.form == "lines" else copies.kept_elements)(part, source),
-                    source,
-                )
+                _write(path, copy(part, source), source)
         written.append(path)
         wrote = (_WROTE_COCO if dataset.format == "coco" else _WROTE).fill(
             path=path, kept=kept, total=len(part.samples), dropped=len(part.dropped.get(ANNOTATIONS, ()))
@@ -88,10 +85,8 @@ def write_clean(dataset: Dataset, target: str, findings: Findings) -> list[str]:
             wrote = _SAME_PATHS.fill(wrote=wrote, root=shlex.quote(part.root))
         findings.note(wrote)
     if written and describes:
-        _write(
-            target,
-            [copies.description(dataset, {part: path for part, path in paths.items() if path in written})],
-        )
+        lists = {part: path for part, path in paths.items() if path in written}
+        _write(target, [copies.description(dataset, lists)])
         written.append(target)
         findings.note(_DESCRIBED.fill(path=target))
     if written and findings.has("counted-from-one"):

@@ -20,6 +20,7 @@ from trainmend.datasets.formats.choosing import (
     with_siblings,
 )
 from trainmend.datasets.formats.labels import is_class_file
+from trainmend.datasets.formats.list_files import is_list, is_list_of_stems
 from trainmend.datasets.formats.record_files import is_json_lines
 from trainmend.datasets.model import Dataset, Part, Sample
 from trainmend.datasets.reading import Reading
@@ -51,11 +52,11 @@ def _read_file(reading: Reading, path: str) -> Dataset | None:
         return Dataset("coco", [coco.read(reading, path)])
     if (format := _json_format(path)) is not None:
         return records.read(reading, format, [path])
-    if lists.is_list(path) or not first_lines(path, 1):
+    if is_list(path) or not first_lines(path, 1):
         return lists.read(reading, [path])
     if dataset := _read_ids(reading, path):
         return dataset
-    if lists.is_list_of_stems(reading, path):
+    if is_list_of_stems(reading, path):
         return lists.read(reading, [path])
     return records.read(reading, "csv", [path]) if _is_table(path) else None
 
@@ -87,7 +88,7 @@ def _read_folder(reading: Reading, root: str) -> Dataset | None:
     listed = [
         path
         for path in nearby_files(disk, root, *_LISTS)
-        if lists.is_list(path) or (suffix(path) in _TABLES and lists.is_list_of_stems(reading, path))
+        if is_list(path) or (suffix(path) in _TABLES and is_list_of_stems(reading, path))
     ]
     own = [path for path in listed if "clean" not in os.path.basename(path).lower()]
     splits = set(map(split_of_file, own)) - {""}

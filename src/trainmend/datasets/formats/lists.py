@@ -1,25 +1,21 @@
 """Lists of files. After each path comes a label, a mask, a VOC file, or nothing, as for YOLO."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from string import digits
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from trainmend.datasets.files.disk import is_image, parent, suffix
-from trainmend.datasets.files.locating import Locator, locate, spread
+from trainmend.datasets.files.locating import spread
 from trainmend.datasets.files.names import split_of_file
-from trainmend.datasets.files.text import first_lines, numbered_lines
 from trainmend.datasets.findings import MISSING, quote
 from trainmend.datasets.formats import voc
 from trainmend.datasets.formats.labels import (
-    TEXT_COLUMN,
     are_mostly,
     classes_near,
     label_column,
     whole_number,
 )
-from trainmend.datasets.formats.list_lines import Cut, cuts, fields, is_header, names_a_file
+from trainmend.datasets.formats.list_files import ListFile
+from trainmend.datasets.formats.list_lines import fields
 from trainmend.datasets.formats.yolo_labels import LabelFolders, read_labels
 from trainmend.datasets.model import Dataset, Part, Place, Sample, Split
 from trainmend.datasets.reading import Reading
@@ -28,9 +24,6 @@ from trainmend.language import Text
 Holds = Literal["nothing", "mask", "xml", "txt", "number", "name", "more"]
 
 _FORMATS = {"mask": "masks", "xml": "voc", "txt": "yolo"}
-_PEEK = 50
-_MOST_TITLE_LINES = 5
-_MANY = 10
 _NO_VALUE = ("none", "nan", "null", "n/a")
 _BOX_COLUMNS = frozenset({"xmin", "x_min", "x1", "bbox"})
 _NO_PATH = Text("names no file: {line}", "没有文件路径：{line}")
@@ -51,28 +44,6 @@ _NOT_JUDGED = Text(
     "What follows the paths in {file} is not one class, so only the files were checked.",
     "{file} 中路径之后的内容不是单个类别，因此只检查了文件。",
 )
-
-
-def is_list(path: str) -> bool:
-    lines = first_lines(path, _PEEK)
-    heads = fields(lines[0]) if lines else []
-    if heads[1:] and any(map(TEXT_COLUMN.fullmatch, heads)) and not names_a_file(lines[0]):
-        return False  # it holds records, whose text may mention a file
-    named = sum(
-        (names_a_file(line) or names_a_file(line.rstrip(digits))) and not line.startswith("{")
-        for line in lines
-    )
-    return named >= max(1, (len(lines) - _MOST_TITLE_LINES) / 2)
-
-
-def is_list_of_stems(reading: Reading, path: str) -> bool:
-    """Such as Kaggle's, whose first column is an image's name without its extension."""
-    probes = [
-        [cut.path for cut in islice(cuts(line, by_extension=False), 1)] for line in first_lines(path, _PEEK)
-    ]
-    first = Locator(reading.disk, reading.image_root or parent(path), adds_extension=True)
-    locator = locate(first, path, probes, is_told=bool(reading.image_root)).locator
-    return 2 * sum(any(map(locator.find, names)) for names in probes) >= max(len(probes), 1)
 
 
 def read(reading: Reading, paths: list[str]) -> Dataset:
@@ -99,48 +70,25 @@ def read_yolo_list(
     return found.part
 
 
-class _Entry(NamedTuple):
-    line: int
-    text: str
-    image: str | None  # None if the line names no file
-    value: str
-
-
 class _List:
     def __init__(
         self, reading: Reading, path: str, split: Split, labels: LabelFolders, keypoints: int | None = None
     ) -> None:
         self.reading, self.labels, self.keypoints = reading, labels, keypoints
         self.part = Part(path, split, "lines")
-        self.lines = [
-            (number, line) for number, line in numbered_lines(path) if line[0] != "#" or line[1:2].strip()
-        ]
-        self.by_extension = is_list(path) or not is_list_of_stems(reading, path)
-        sampled = [list(cuts(line, by_extension=self.by_extension)) for _, line in spread(self.lines)]
-        probes = [[cut.path for cut in options] for options in sampled if options]
-        self.locator = reading.locator(self.part, probes, adds_extension=not self.by_extension)
-        found = (next((cut for cut in options if self.locator.find(cut.path)), None) for options in sampled)
-        leads = Counter(len(fields(cut.before)) for cut in found if cut)
-        self.lead = max(leads, key=leads.__getitem__, default=0)  # the number of fields before the path
-        self.header = self._take_header()
-        firsts = [cut.before for _, line in self.lines[:_PEEK] if (cut := self._cut(line)[0])]
-        numbers = [whole_number(first.strip()) for first in firsts]
-        self.is_numbered = len(numbers) > _MANY and numbers in (
-            [*range(at, at + len(numbers))] for at in (0, 1)
-        )
-        self.column = label_column(self.header) if len(self.header) > 2 else None
+        self.file = ListFile(reading, self.part)
 
     def read(self, holds: Holds) -> None:
         if holds == "more":
             self.reading.findings.note(_NOT_JUDGED.fill(file=self.part.path))
-        elif holds == "nothing" and self.part.split != "test" and self.lines:
+        elif holds == "nothing" and self.part.split != "test" and self.file.lines:
             if self.part.split:
                 self.reading.findings.add("no-labels", Place(self.part.path), _ONLY_PATHS)
             else:
                 self.reading.findings.note(_NO_LABELS.fill(file=self.part.path))
-        elif _BOX_COLUMNS.intersection(map(str.lower, self.header)):
+        elif _BOX_COLUMNS.intersection(map(str.lower, self.file.header)):
             self.reading.findings.note(_HAS_BOXES.fill(file=self.part.path))
-        for entry in self._entries(self.lines):
+        for entry in self.file.entries(self.file.lines):
             sample = Sample(self.part.path, entry.line, entry.image, key=entry.line)
             if not entry.image or not self._add(sample, entry.value, holds):
                 message = _EXPECTED[holds] if entry.image else _NO_PATH
@@ -148,53 +96,16 @@ class _List:
                 self.reading.findings.add(
                     "malformed", sample.place, message.fill(line=quote(entry.text)), sample
                 )
-        self.lines.clear()
-
-    def _take_header(self) -> list[str]:
-        """With the titles above it. Any other line at the top is a sample, or a broken one."""
-        header, taken = [], 0
-        for count, (_, line) in enumerate(self.lines[:_MOST_TITLE_LINES], 1):
-            if self._cut(line)[1 if self.by_extension else 2]:
-                break
-            if is_header(line):
-                header, taken = fields(line), count
-        del self.lines[:taken]
-        return header
-
-    def _cut(self, line: str) -> tuple[Cut | None, str | None, bool]:
-        """The cut whose path exists, or else the likeliest; its path; and whether that exists."""
-        likeliest = None
-        for cut in cuts(line, by_extension=self.by_extension):
-            if (len(fields(cut.before)) if cut.before else 0) == self.lead:
-                if found := self.locator.find(cut.path):
-                    return cut, found, True
-                likeliest = likeliest or cut
-        if not likeliest or line.startswith("#"):
-            return None, None, False
-        return likeliest, self.locator.expected(likeliest.path), False
-
-    def _entries(self, lines: Sequence[tuple[int, str]]) -> Iterator[_Entry]:
-        for number, line in lines:
-            cut, image, _ = self._cut(line)
-            if cut or not line.startswith("#"):
-                yield _Entry(number, line, image, self._value(cut) if cut else "")
-
-    def _value(self, cut: Cut) -> str:
-        if self.column is not None:
-            cells = [*fields(cut.before), cut.path, *fields(cut.after)]
-            return cells[self.column] if self.column < len(cells) else ""
-        is_index = self.is_numbered or (self.header[:1] and label_column(self.header[:1]) is None)
-        return (cut.after or ("" if is_index else cut.before)).strip("\"' ")
+        self.file.lines.clear()
 
     def holds(self) -> Holds:
-        entries = list(self._entries(spread(self.lines)))
+        entries = list(self.file.entries(spread(self.file.lines)))
         values = [entry.value for entry in entries if entry.value]
         if 2 * len(values) < len(entries) or not values:
             if any(entry.image and self.labels.label_of(entry.image) for entry in entries):
                 return "txt"
-            is_promised = (
-                self.header[1:] and label_column(self.header) is not None and self.part.split != "test"
-            )
+            has_column = self.file.header[1:] and label_column(self.file.header) is not None
+            is_promised = has_column and self.part.split != "test"
             if not (values or is_promised):
                 return "nothing"
             if not values or not any(_kind(value) in ("number", "mask", "xml") for value in values):
@@ -214,17 +125,14 @@ class _List:
         elif holds != "nothing" and (not value or (holds not in ("name", "more") and _kind(value) != holds)):
             return False
         elif holds in ("xml", "txt"):
-            sample.annotation = self.locator.find(value)
+            sample.annotation = self.file.locator.find(value)
             if not sample.annotation:
-                message = MISSING.fill(path=self.locator.expected(value))
+                message = MISSING.fill(path=self.file.locator.expected(value))
                 reading.findings.add("missing-file", sample.place, message, reading.add(part, sample))
                 return True
         elif holds == "mask":
-            sample.mask = (
-                self.locator.find(value)
-                or self.locator.find(fields(value)[-1])
-                or self.locator.expected(value)
-            )
+            locator = self.file.locator
+            sample.mask = locator.find(value) or locator.find(fields(value)[-1]) or locator.expected(value)
         elif holds in ("number", "name"):
             sample.label = whole_number(value) if holds == "number" else value
         if holds == "xml":
