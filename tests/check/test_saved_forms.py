@@ -75,6 +75,13 @@ def test_a_listed_name_in_the_wrong_case_is_missing_and_the_right_one_is_given(t
         assert check(tmp_path).findings[0].message.endswith("3.jpg does not exist, but 3.JPG does")
 
 
+def test_a_short_gbk_file_that_is_partly_valid_utf_8(tmp_path):
+    for path in sets.voc(tmp_path).glob("Annotations/*.xml"):
+        text = path.read_text().replace("cat", "猫").replace("dog", "小猫小狗")
+        write(path, text.replace("<annotation>", "<annotation><folder>猫图片</folder>").encode("gbk"))
+    assert check(tmp_path).errors == 0
+
+
 def test_labels_as_numpy_saves_them(tmp_path):
     for label in range(2):
         sets.replace(

@@ -183,6 +183,20 @@ def test_what_is_not_known_is_asked_for(lang):
     assert "DATA_PATH" not in known.text
 
 
+@pytest.mark.parametrize(
+    ("warning", "expected"),
+    [
+        ("WARNING: img(sets/pets/train/0/a.jpg) is None, pass it.", "trainmend check sets/pets"),
+        ("--data-dir pets --class_dim=2\nimage 7 is bad, skipping", "trainmend check pets --classes 2"),
+        ("image 7 is bad, skipping", None),
+    ],
+)
+def test_a_sample_that_the_job_went_past_has_its_command_too(warning, expected):
+    diagnosis = explain(f"{warning}\n" + traceback("OSError: [Errno 28] No space left on device"))
+    assert (diagnosis.cause, diagnosis.harmless[0].code) == ("disk.full", expected)
+    assert ("trainmend check" in str(diagnosis)) == bool(expected)
+
+
 def test_a_job_that_left_no_scene_is_known_by_its_command():
     job = Job(status=1, command=tuple(shlex.split("train.py --data-dir 'my pets' --save-dir out")))
     assert command(explain_job(TRUNCATED, job)) == "'my pets'"

@@ -50,8 +50,8 @@ def diagnose(facts: Facts, language: Language) -> Diagnosis:
         location=_location(finding, case),
         evidence=_evidence(finding, case) or _stacks(observed),
         harmless=tuple(
-            Harmless(source.file, source.line, source.text, reason.in_language(language))
-            for source, reason in find_harmless(case, finding)
+            Harmless(source.file, source.line, source.text, reason.in_language(language), code)
+            for source, reason, code in find_harmless(case, finding)
         ),
         fixes=tuple(fixes[:_MOST_FIXES]),
         will_not_help=tuple(text.in_language(language) for text in futile),

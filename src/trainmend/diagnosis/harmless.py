@@ -3,7 +3,7 @@
 from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.finding import Finding
 from trainmend.diagnosis.symptoms import Weight
-from trainmend.facts import Kind, Source
+from trainmend.facts import Fact, Kind, Source
 from trainmend.language import Text
 
 _MOST = 4
@@ -52,17 +52,17 @@ _SKIPPED = Text(
 _SURVIVED = Text("The job went on after this error.", "任务在这个错误之后仍继续运行。")
 
 
-def find_harmless(case: Case, finding: Finding) -> list[tuple[Source, Text]]:
+def find_harmless(case: Case, finding: Finding) -> list[tuple[Source, Text, str | None]]:
     harmless = []
     skipped = case.facts.first(Kind.SAMPLE_SKIPPED)
     if skipped and not finding.cause.startswith("data."):
-        harmless.append((skipped.source, _SKIPPED))
+        harmless.append((skipped.source, _SKIPPED, _command_for(case, skipped)))
     caught = (sign for sign in case.survived if sign.weight > Weight.VAGUE)
     kind = case.symptom.kind if case.symptom else None
     for sign in caught:
         recurred = sign.symptom and sign.symptom.kind is kind
         if not recurred and sign.source not in finding.evidence:
-            harmless.append((sign.source, _SURVIVED))
+            harmless.append((sign.source, _SURVIVED, None))
             break
     for topic, reason in NOISE.items():
         # Skipping steps is not harmless in a run that has diverged, nor a deprecation in a clash of versions.
@@ -72,5 +72,16 @@ def find_harmless(case: Case, finding: Finding) -> list[tuple[Source, Text]]:
         ):
             continue
         if noise := case.facts.first(Kind.NOISE, topic=topic):
-            harmless.append((noise.source, reason))
+            harmless.append((noise.source, reason, None))
     return harmless[:_MOST]
+
+
+def _command_for(case: Case, skipped: Fact) -> str | None:
+    from trainmend.diagnosis.checking.clues import clues_of_skipped
+    from trainmend.diagnosis.checking.command import check_command
+    from trainmend.diagnosis.checking.layout import locate
+
+    clues = clues_of_skipped(case, skipped)
+    if not locate(clues, evaluating=False)[0]:
+        return None
+    return check_command(_SKIPPED, clues, windows="windows" in case.dialects)[1]

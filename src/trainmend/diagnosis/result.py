@@ -39,6 +39,7 @@ class Harmless:
     line: int
     text: str
     reason: str
+    code: str | None = None  # a command that looks into it all the same
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from trainmend.whereabouts import suffix_of
 
 _ABOUT_A_FILE = frozenset(
     {Kind.PATH_MISSING, Kind.NOTHING_WAS_READ, Kind.FILE_UNDECODABLE, Kind.EMPTY_DATASET}
-    | {Kind.ANNOTATION_INVALID, Kind.LABEL_OUT_OF_RANGE, Kind.SAMPLES_DIFFER}
+    | {Kind.ANNOTATION_INVALID, Kind.LABEL_OUT_OF_RANGE, Kind.SAMPLES_DIFFER, Kind.SAMPLE_SKIPPED}
 )
 _WORD = r"""[^\s'"`()\[\]{}<>,;，。：]"""
 _CANDIDATE = (

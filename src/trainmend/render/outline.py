@@ -73,7 +73,11 @@ def outline(diagnosis: Diagnosis) -> Outline:
         _ALTERNATIVES: [Item("-", f"{other.cause}: {other.reason}") for other in diagnosis.alternatives],
         CHECK: [Item("", check.text, check.code)] if check else [],
         _HARMLESS: [
-            Item("-", place.fill(file=noise.file, line=noise.line).in_language(language) + noise.reason)
+            Item(
+                "-",
+                place.fill(file=noise.file, line=noise.line).in_language(language) + noise.reason,
+                noise.code,
+            )
             for noise in diagnosis.harmless
         ],
     }

@@ -4,7 +4,7 @@ import re
 
 from trainmend.diagnosis.case import Case
 from trainmend.diagnosis.checking.layout import is_within, root_of
-from trainmend.facts import Activity, Kind, Phase
+from trainmend.facts import Activity, Fact, Kind, Phase
 from trainmend.observed import Clue
 from trainmend.whereabouts import IMAGES, LISTS, NOT_DATA, options_in, role_of, suffix_of
 
@@ -51,6 +51,14 @@ def clues_of(case: Case) -> list[Clue]:
     if is_a_list:
         return [Clue("data", file), *(clue for clue in clues if suffix_of(clue.value) not in LISTS)]
     return clues if suffix_of(file) else [*clues, Clue("data", file)]
+
+
+def clues_of_skipped(case: Case, skipped: Fact) -> list[Clue]:
+    """For a sample that the job itself went past. Empty if `check` could not read it."""
+    file = _unescaped(skipped.text("file"))
+    if suffix_of(file) in IMAGES:
+        return [Clue("sample", file), *_stated(case)]
+    return _stated(case) if suffix_of(file) in ("", *_LABELS) else []
 
 
 def is_evaluating(case: Case) -> bool:
