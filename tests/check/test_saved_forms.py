@@ -82,6 +82,12 @@ def test_a_short_gbk_file_that_is_partly_valid_utf_8(tmp_path):
     assert check(tmp_path).errors == 0
 
 
+def test_a_gbk_name_that_is_valid_utf_8_is_the_same_class(tmp_path):
+    for path in [sets.voc_lists(tmp_path) / "label_list.txt", *tmp_path.glob("Annotations/*.xml")]:
+        write(path, path.read_text().replace("cat", "猫").replace("dog", "狗").encode("gbk"))
+    assert (check(tmp_path).classes, found(tmp_path)) == (2, [])
+
+
 def test_labels_as_numpy_saves_them(tmp_path):
     for label in range(2):
         sets.replace(

@@ -12,6 +12,7 @@ from trainmend.datasets.cleaning import refuse_unusable, write_clean
 from trainmend.datasets.exhibits import Exhibit, exhibits
 from trainmend.datasets.files.text import open_text
 from trainmend.datasets.findings import Findings
+from trainmend.datasets.formats import spelling
 from trainmend.datasets.images.picture import MOST_PIXELS
 from trainmend.datasets.images.pool import Pool
 from trainmend.datasets.model import Dataset
@@ -106,6 +107,7 @@ def _read(reading: Reading, path: str) -> Dataset:
     if dataset is None:
         raise TrainmendError(_UNKNOWN.fill(path=path))
     dataset.path = dataset.path or path
+    spelling.unify(dataset)
     return dataset
 
 
