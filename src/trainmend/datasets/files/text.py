@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from math import inf
 from typing import BinaryIO, TextIO
 
 UNDECODED = re.compile("[\udc80-\udcff]")
@@ -19,10 +20,10 @@ _LONGEST_PEEK = 2**22
 _BLANK = re.compile(r"[\s,;\"\ufeff\x1a]*")
 
 
-def open_text(path: str) -> TextIO:
-    """Line endings are left as they are. Raises OSError."""
+def open_text(path: str, most: float = inf) -> TextIO:
+    """Line endings are left as they are. `most` is how many characters will be read. Raises OSError."""
     file = _open(path)
-    encoding = _encoding(file)
+    encoding = _encoding(file, most)
     file.seek(0)
     return io.TextIOWrapper(file, encoding, _errors(encoding), newline="")
 
@@ -45,7 +46,7 @@ def numbered_lines(path: str) -> Iterator[tuple[int, str]]:
 
 def first_lines(path: str, count: int) -> list[str]:
     """For telling what a file is, which may be one endless line, or unreadable."""
-    with suppress(OSError), open_text(path) as file:
+    with suppress(OSError), open_text(path, _LONGEST_PEEK) as file:
         lines = io.StringIO(file.read(_LONGEST_PEEK), newline=None)
         return list(islice((line.strip() for line in lines if not _BLANK.fullmatch(line)), count))
     return []
@@ -61,14 +62,14 @@ def _errors(encoding: str) -> str:
     return "replace" if encoding.startswith("utf-16") else "surrogateescape"
 
 
-def _encoding(file: BinaryIO) -> str:
+def _encoding(file: BinaryIO, most: float = inf) -> str:
     """By the first megabyte that is not ASCII. One corrupt line does not make a UTF-8 file GBK."""
     chunk = file.read(_CHUNK)
     for mark, encoding in _MARKS.items():
         if chunk.startswith(mark):
             return encoding
     while chunk.isascii():
-        if not (chunk := file.read(_CHUNK)):
+        if file.tell() >= most or not (chunk := file.read(_CHUNK)):
             return "utf-8"
     text = (chunk := chunk + file.read(_CHUNK)).decode("utf-8", "replace")
     faults = text.count("\ufffd")
