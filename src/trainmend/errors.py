@@ -2,6 +2,9 @@
 
 from trainmend.language import Text
 
+UNREADABLE = Text("{path}: cannot read it ({reason})", "{path}：无法读取（{reason}）")
+UNWRITABLE = Text("{path}: cannot write it ({reason})", "{path}：无法写入（{reason}）")
+
 
 class TrainmendError(Exception):
     """A wrong call or unreadable input. The command line prints it as one line and exits with status 2."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from trainmend.errors import TrainmendError
+from trainmend.errors import UNWRITABLE, TrainmendError
 from trainmend.language import LANGUAGES, Text
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ _IS_AN_INPUT = Text(
     "{path}: this is an input, and will not be overwritten", "{path}：这是输入文件，不会覆盖它"
 )
 _NO_PLACE = Text("{path}: a file cannot be written there", "{path}：无法在该位置写入文件")
-_UNWRITABLE = Text("{path}: cannot write it ({reason})", "{path}：无法写入（{reason}）")
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +57,7 @@ def write_file(path: Path, content: str) -> None:
     try:
         path.write_text(content, encoding="utf-8", errors="replace")
     except OSError as error:
-        raise TrainmendError(_UNWRITABLE.fill(path=path, reason=error.strerror)) from error
+        raise TrainmendError(UNWRITABLE.fill(path=path, reason=error.strerror)) from error
 
 
 def write_html(path: Path, shown: "Outline") -> None:

@@ -20,10 +20,9 @@ from trainmend.datasets.progress import progress_bar
 from trainmend.datasets.reading import Reading
 from trainmend.datasets.result import DataCheck, Finding
 from trainmend.datasets.rules.targets import empty_batches
-from trainmend.errors import TrainmendError
+from trainmend.errors import UNREADABLE, TrainmendError
 from trainmend.language import Language, Text
 
-_UNREADABLE = Text("{path}: cannot read it ({reason})", "{path}：无法读取（{reason}）")
 _NO_FOLDER = Text("{path}: the image root is not a folder", "{path}：图片根目录不是一个目录")
 _NOT_POSITIVE = Text(
     "{name} must be a whole number above 0, not {value!r}", "{name} 必须是正整数，而不是 {value!r}"
@@ -102,7 +101,7 @@ def _read(reading: Reading, path: str) -> Dataset:
             open_text(path).close()
         dataset = formats.read(reading, path := os.path.normpath(path))
     except OSError as error:
-        message = _UNREADABLE.fill(path=error.filename or path, reason=error.strerror or error)
+        message = UNREADABLE.fill(path=error.filename or path, reason=error.strerror or error)
         raise TrainmendError(message) from error
     if dataset is None:
         raise TrainmendError(_UNKNOWN.fill(path=path))

@@ -12,7 +12,7 @@ from trainmend.datasets.files.text import open_text
 from trainmend.datasets.findings import ANNOTATIONS, Findings
 from trainmend.datasets.formats.coco import IMAGES
 from trainmend.datasets.model import Dataset, Part
-from trainmend.errors import TrainmendError
+from trainmend.errors import UNWRITABLE, TrainmendError
 from trainmend.language import Text
 
 _DESCRIBED = Text("Wrote {path}, which names those lists.", "已写入 {path}，它指向上述列表。")
@@ -20,7 +20,6 @@ _EXISTS = Text(
     "{path}: this exists, and will not be overwritten; give a new name",
     "{path}：该文件已存在，不会覆盖它；请换一个名字",
 )
-_UNWRITABLE = Text("{path}: cannot write it ({reason})", "{path}：无法写入（{reason}）")
 _WROTE = Text(
     "Wrote {path}, with {kept:,} of {total:,} samples.",
     "已写入 {path}，保留了 {total:,} 个样本中的 {kept:,} 个。",
@@ -54,7 +53,7 @@ def refuse_unusable(target: str) -> None:
     folder = target if os.path.isdir(target) else parent(target)
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
         raise TrainmendError(
-            _UNWRITABLE.fill(path=target, reason=Text("no writable folder", "没有可写的目录"))
+            UNWRITABLE.fill(path=target, reason=Text("no writable folder", "没有可写的目录"))
         )
 
 
@@ -126,5 +125,5 @@ def _write(path: str, pieces: Iterable[str], source: TextIO | None = None) -> No
             with suppress(OSError):
                 os.remove(path)
         if isinstance(error, OSError):
-            raise TrainmendError(_UNWRITABLE.fill(path=path, reason=error.strerror)) from error
+            raise TrainmendError(UNWRITABLE.fill(path=path, reason=error.strerror)) from error
         raise

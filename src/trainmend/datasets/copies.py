@@ -7,10 +7,11 @@ from typing import TextIO
 from trainmend.datasets.files.elements import Elements
 from trainmend.datasets.files.text import open_text
 from trainmend.datasets.findings import ANNOTATIONS
+from trainmend.datasets.formats.yolo import SPLIT_KEYS
 from trainmend.datasets.model import Dataset, Part, Sample
 
 _CHUNK = 2**20
-_WHEREABOUTS = ("path", "download", "train", "val", "valid", "validation", "test")
+_WHEREABOUTS = ("path", "download", *SPLIT_KEYS)
 
 
 def kept_lines(part: Part, source: TextIO) -> Iterator[str]:

@@ -49,7 +49,7 @@ class Reading:
         self, part: Part, probes: Sequence[Sequence[str]], *, adds_extension: bool = False
     ) -> Locator:
         first = Locator(self.disk, self.image_root or parent(part.path), adds_extension=adds_extension)
-        locator, _, rival = locate(first, part.path, probes, is_told=bool(self.image_root))
+        locator, rival = locate(first, part.path, probes, is_told=bool(self.image_root))
         if rival:
             self.findings.add("ambiguous", Place(part.path), _RIVALS.fill(root=locator.root, rival=rival))
         if locator.stripped:

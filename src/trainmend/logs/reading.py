@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from trainmend.errors import TrainmendError
+from trainmend.errors import UNREADABLE, TrainmendError
 from trainmend.language import Text
 
 BLOCK_SIZE = 1 << 16
@@ -26,7 +26,6 @@ _NOT_LOGS = frozenset(
 )
 
 _MISSING = Text("{name}: no such file or folder", "{name}：文件或目录不存在")
-_UNREADABLE = Text("{name}: cannot read it ({reason})", "{name}：无法读取（{reason}）")
 _BINARY = Text("{name}: this is a binary file, not a log", "{name}：这是二进制文件，不是日志")
 _NO_LOGS = Text("{name}: this folder holds no logs", "{name}：该目录下没有日志")
 
@@ -69,7 +68,7 @@ class Log(NamedTuple):
             raise TrainmendError(_MISSING.fill(name=self.name)) from error
         except (OSError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
-            raise TrainmendError(_UNREADABLE.fill(name=self.name, reason=reason)) from error
+            raise TrainmendError(UNREADABLE.fill(path=self.name, reason=reason)) from error
 
 
 def find_logs(paths: Iterable[Path]) -> list[Log]:

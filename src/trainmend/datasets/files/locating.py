@@ -49,7 +49,6 @@ class Locator:
 
 class Located(NamedTuple):
     locator: Locator
-    is_found: bool
     rival: str | None = None  # a root that fits just as well
 
 
@@ -64,7 +63,7 @@ def locate(first: Locator, file: str, probes: Sequence[Sequence[str]], *, is_tol
         return sum(any(map(locator.find, names)) for names in probes)
 
     if hits(first) == len(probes):
-        return Located(first, True)
+        return Located(first)
     near = [first.root] if is_told else [first.root, parent(first.root), parent(parent(first.root)), "."]
     top = first.root
     if not is_told and meaning(os.path.basename(os.path.abspath(top))).role in ("annotations", "lists"):
@@ -78,8 +77,8 @@ def locate(first: Locator, file: str, probes: Sequence[Sequence[str]], *, is_tol
     if is_told or not any(_is_absolute(names[0]) for names in probes if names):
         for stripped in range(1, _MOST_STRIPPED):
             if hits(shorter := replace(first, stripped=stripped)) * 2 > len(probes):
-                return Located(shorter, True)
-    return Located(replace(first, root=top), False)
+                return Located(shorter)
+    return Located(replace(first, root=top))
 
 
 def _best(
@@ -105,7 +104,7 @@ def _best(
         for root in others
         if best not in near and scores[root] == scores[best] and not os.path.samefile(root, best)
     )
-    return Located(replace(first, root=best), True, next(rivals, None))
+    return Located(replace(first, root=best), next(rivals, None))
 
 
 def _fitness(folder: str, file: str) -> int:

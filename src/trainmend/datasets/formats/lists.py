@@ -104,12 +104,9 @@ class _List:
         if 2 * len(values) < len(entries) or not values:
             if any(entry.image and self.labels.label_of(entry.image) for entry in entries):
                 return "txt"
-            has_column = self.file.header[1:] and label_column(self.file.header) is not None
-            is_promised = has_column and self.part.split != "test"
-            if not (values or is_promised):
-                return "nothing"
-            if not values or not any(_kind(value) in ("number", "mask", "xml") for value in values):
-                return "name" if is_promised else "nothing"
+            if not any(_kind(value) in ("number", "mask", "xml") for value in values):
+                has_column = self.file.header[1:] and label_column(self.file.header) is not None
+                return "name" if has_column and self.part.split != "test" else "nothing"
         values = [value for value in values if value.lower() not in _NO_VALUE] or ["0"]
         kinds = Counter(map(_kind, values))
         for kind in ("mask", "xml", "txt", "number"):

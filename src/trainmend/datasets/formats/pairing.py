@@ -49,8 +49,6 @@ class _File(NamedTuple):
 
 def pair_up(reading: Reading, root: str, annotates: Annotates, *, from_any_folder: bool = True) -> Paired:
     images, annotations = _files(reading, root, annotates)
-    if not annotations:
-        return Paired([], [])
     by_key = {file.key: file for file in annotations}
     found = {image.path: by_key[image.key] for image in images if image.key in by_key}
     keys = {file.key for file in found.values()}
@@ -105,10 +103,12 @@ def _files(reading: Reading, root: str, annotates: Annotates) -> tuple[list[_Fil
         for name in reading.disk.listing(folder).files
         if (annotated := annotates(said, name)) is not None
     ]
+    if not annotations:
+        return [], []
     taken = {file.path for file in annotations}
     images = [
         _File(said, stem(path).removesuffix("_leftImg8bit"), path)
-        for folder, said in (folders.values() if annotations else ())
+        for folder, said in folders.values()
         for path in reading.disk.files(folder, *IMAGE_SUFFIXES)
         if path not in taken
     ]

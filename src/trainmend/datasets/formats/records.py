@@ -92,14 +92,17 @@ class _Schema:
         counts = Counter(
             key for fields in objects for key, value in fields.items() if value not in (None, "")
         )
-        usual = {
-            key: [fields[key] for fields in objects if fields.get(key) not in (None, "")]
+        keys = [
+            key
             for key, count in counts.items()
             if are_mostly(count, len(objects)) and count > len(objects) / 2
-        }
+        ]
         for key in _SURELY_LABELS if split != "test" else ():  # however many records lack it
             if counts[key] or (split and any(key in fields for fields in objects)):
-                usual[key] = [fields[key] for fields in objects if fields.get(key) not in (None, "")]
+                keys.append(key)
+        usual = {
+            key: [fields[key] for fields in objects if fields.get(key) not in (None, "")] for key in keys
+        }
         column = label_column(list(usual))
         self.label = "" if column is None else list(usual)[column]
         labels = usual.get(self.label, [])

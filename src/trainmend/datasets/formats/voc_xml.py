@@ -40,9 +40,10 @@ def parse(reading: Reading, sample: Sample) -> Node | None:
     parser = expat.ParserCreate("utf-8")  # whatever it declares: expat knows no GBK, and declarations lie
     parser.buffer_text = True
     stack = [Node("", 0)]
+    skipped = 0  # blank lines at the top, which expat does not take
 
     def start(tag: str, _: object) -> None:
-        stack[-1].children.append(node := Node(tag, parser.CurrentLineNumber))
+        stack[-1].children.append(node := Node(tag, parser.CurrentLineNumber + skipped))
         stack.append(node)
 
     def add_text(text: str) -> None:
@@ -53,7 +54,6 @@ def parse(reading: Reading, sample: Sample) -> Node | None:
 
     parser.StartElementHandler, parser.EndElementHandler = start, lambda _: stack.pop()
     parser.CharacterDataHandler, parser.EntityDeclHandler = add_text, refuse
-    skipped = 0
     try:
         text = read_text(path)
         skipped = text.count("\n", 0, len(text) - len(text := text.lstrip()))
@@ -66,19 +66,10 @@ def parse(reading: Reading, sample: Sample) -> Node | None:
         message = _BROKEN.fill(reason=expat.ErrorString(error.code))
         reading.findings.add("malformed", Place(path, error.lineno + skipped), message, sample)
     else:
-        _shift(root := stack[0].children[0], skipped)
-        return root
+        return stack[0].children[0]
     finally:
         parser.StartElementHandler = None  # it holds the parser, and the collector may be off
     return None
-
-
-def _shift(root: Node, lines: int) -> None:
-    waiting = [root] if lines else []
-    while waiting:
-        node = waiting.pop()
-        node.line += lines
-        waiting += node.children
 
 
 def read_objects(reading: Reading, part: Part, sample: Sample, root: Node) -> None:

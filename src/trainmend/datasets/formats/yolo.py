@@ -16,7 +16,7 @@ from trainmend.datasets.model import Class, Classes, Dataset, Label, Part, Place
 from trainmend.datasets.reading import Reading
 from trainmend.language import Text
 
-_KEYS: dict[str, Split] = {
+SPLIT_KEYS: dict[str, Split] = {
     "train": "train",
     "val": "val",
     "valid": "val",
@@ -89,7 +89,7 @@ class _Description:
     def read(self) -> Dataset:
         classes, findings = self._classes(), self.reading.findings
         dataset = Dataset("yolo", [], path=self.path, settings=self.settings)
-        for key, split in _KEYS.items():
+        for key, split in SPLIT_KEYS.items():
             value = self.settings.get(key)
             for name in value if isinstance(value, list) else [value]:
                 if not name or not isinstance(name, str):

@@ -8,13 +8,12 @@ import re
 import struct
 
 from trainmend.datasets.images.checksums import fingerprint
-from trainmend.datasets.images.picture import FlawedError, Picture, refuse_too_large
+from trainmend.datasets.images.picture import ORIENTATION_TAG, FlawedError, Picture, refuse_too_large
 
 MAGIC = b"\xff\xd8\xff"
 
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SCAN, _EXIF, _FILL = 0xDA, 0xE1, 0xFF
-_ORIENTATION = 0x0112
 _MODES = {1: "grey", 3: "RGB", 4: "CMYK"}
 _SOUND_BUT_RARE = re.compile("subsampling|precision|lossless|color ?space|color conversion", re.IGNORECASE)
 
@@ -66,7 +65,7 @@ def _orientation(exif: bytes) -> int:
         (count,) = struct.unpack_from(order + "H", exif, table)
         for entry in range(table + 2, table + 2 + 12 * count, 12):
             tag, value = struct.unpack_from(order + "H6xH", exif, entry)
-            if tag == _ORIENTATION:
+            if tag == ORIENTATION_TAG:
                 return int(value)
     except struct.error:
         pass  # loaders ignore broken metadata too

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 Flaw = Literal["missing", "empty", "truncated", "damaged", "web-page", "no-image", "too-large", "unopened"]
 
 MOST_PIXELS = 178_956_970  # beyond which Pillow refuses an image, and so would the job
+ORIENTATION_TAG = 0x0112  # in EXIF
 HAS_JPEG_DECODER = find_spec("simplejpeg") is not None
 
 

@@ -7,7 +7,13 @@ import warnings
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from trainmend.datasets.images.checksums import fingerprint
-from trainmend.datasets.images.picture import FlawedError, Picture, Thumbnail, refuse_too_large
+from trainmend.datasets.images.picture import (
+    ORIENTATION_TAG,
+    FlawedError,
+    Picture,
+    Thumbnail,
+    refuse_too_large,
+)
 
 Image.MAX_IMAGE_PIXELS = None  # the caller's limit holds instead
 Image.init()
@@ -26,7 +32,6 @@ _MODES = {
     "I": "32-bit grey",
     "F": "float",
 }
-_ORIENTATION = 0x0112
 _STRIPS_OR_TILES = ((273, 279), (324, 325))  # the tags of their offsets and lengths
 _GREYS = 1  # the photometric interpretation of bands that are no colours
 _THUMBNAIL = 320
@@ -111,7 +116,7 @@ def _open(data: bytes, most_pixels: int) -> ImageFile.ImageFile:
 
 def _orientation(image: Image.Image) -> int:
     try:
-        return int(image.getexif().get(_ORIENTATION, 1))
+        return int(image.getexif().get(ORIENTATION_TAG, 1))
     except Exception:  # loaders ignore broken metadata too
         return 1
 

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from trainmend.datasets.kinds import KINDS
+from trainmend.datasets.model import Place
 from trainmend.datasets.result import DataCheck, EmptyBatches, Finding
 from trainmend.language import Language, Text
 from trainmend.render.outline import Item, Outline
@@ -86,7 +87,7 @@ def groups(check: DataCheck) -> Iterator[Group]:
 
 
 def place(finding: Finding) -> str:
-    return one_line(f"{finding.file}:{finding.line}" if finding.line else finding.file)
+    return one_line(str(Place(finding.file, finding.line)))
 
 
 def one_line(text: str) -> str:
